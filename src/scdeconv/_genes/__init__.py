@@ -1,0 +1,21 @@
+"""The one owner of gene identity: which names mean the same gene, and what is known about it."""
+
+from scdeconv._genes._annotate import gene_lengths, gene_symbols
+from scdeconv._genes._collapse import collapse
+from scdeconv._genes._maps import GeneMap, read_gene_map
+from scdeconv._genes._match import GeneMatch, match_genes
+from scdeconv._genes._names import ID_COLUMNS, damaged_names, gene_likeness, looks_like_probes
+
+__all__ = [
+    "ID_COLUMNS",
+    "GeneMap",
+    "GeneMatch",
+    "collapse",
+    "damaged_names",
+    "gene_lengths",
+    "gene_likeness",
+    "gene_symbols",
+    "looks_like_probes",
+    "match_genes",
+    "read_gene_map",
+]

@@ -1,0 +1,113 @@
+"""The user's own tables about genes: from IDs to names, and from names to lengths."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from os import PathLike
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from scdeconv._genes._names import as_text, unversioned
+from scdeconv._genes._text import open_text
+from scdeconv._messages import InputError, listed
+
+GeneMap: TypeAlias = Mapping[Any, Any] | pd.Series | pd.DataFrame | str | PathLike[str]
+ORTHOLOGS = "orthologs"
+
+# Headers of the column to translate to, best first. Affymetrix gene arrays put the symbol inside gene_assignment.
+_TARGETS = (
+    r"(gene|hugo|hgnc|mgi)?symbols?|ilmngene",
+    r"(external)?genename|featurename",
+    "geneassignment",
+    "gene(id)?",
+)
+_SOURCES = r"id|idref|probe(set)?(id|name)?|(transcript|tx)(stable)?(id|name)?"
+_ATTRIBUTES = [re.compile(rf'{key}(?<=[\s;]{key})[ =]"?([^";]+)') for key in ("gene_id", "transcript_id", "gene_name")]
+
+
+def read_gene_map(gene_map: GeneMap | None) -> dict[str, str]:
+    """Return a dict from IDs to gene names. An ID that is given several genes maps to none, the empty name."""
+    if gene_map is None or (isinstance(gene_map, str) and gene_map == ORTHOLOGS):
+        return {}
+    if isinstance(gene_map, str | PathLike):
+        gene_map = read_annotation(gene_map)
+    if isinstance(gene_map, pd.DataFrame):
+        gene_map = _pick_columns(gene_map)
+    if not isinstance(gene_map, Mapping | pd.Series):
+        raise InputError(f"gene_map= takes a dict, a Series, a DataFrame or a path, not {type(gene_map).__name__}.")
+    ids = as_text(gene_map.keys())
+    names = as_text(gene_map if isinstance(gene_map, pd.Series) else gene_map.values())
+    mapping: dict[str, str] = {}
+    for key, name in {*zip(ids, names, strict=True), *zip(unversioned(ids), names, strict=True)}:
+        if key and name:
+            mapping[key] = "" if key in mapping else name
+    if not mapping:
+        raise InputError("gene_map= is empty. It needs IDs in its first column and their gene names in another.")
+    return mapping
+
+
+def plain_headers(table: pd.DataFrame) -> list[str]:
+    """Return the column names in lower case and without punctuation."""
+    return [re.sub(r"[\W_]", "", str(name).lower()) for name in table.columns]
+
+
+def read_annotation(path: str | PathLike[str]) -> pd.DataFrame:
+    """Read a GTF, a GEO platform table or a delimited table, as text. Its first line stays a row if it is data."""
+    with open_text(path) as file:
+        lines = (line for line in file if line.strip() and not line.startswith(("#", "!", "^")))
+        first = next(lines, "")
+        if first.count("\t") == 8 and re.fullmatch(r"\d+\t\d+\t.*\t[-+.]", "\t".join(first.split("\t")[3:7])):
+            return _from_gtf(chain([first], lines))
+        separator = max("\t,; ", key=lambda mark: (mark != " " and mark in first, mark == "\t", first.count(mark)))
+        try:
+            rows = list(csv.reader([first, *lines], delimiter=separator, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"{path} is not a table ({error}). Look for a quote that is never closed.") from error
+    if len(rows[0]) < 2:
+        raise InputError(f"{path} needs two columns or more, and starts with {first[:60]!r}.")
+    if len(rows) > 1 and len(rows[1]) == len(rows[0]) + 1:
+        rows[0].insert(0, "")
+    has_header = not any(re.search(r"\d{3}|^\d+$", cell) for cell in rows[0][:2])
+    table = pd.DataFrame(rows[has_header:], dtype=object).reindex(columns=range(len(rows[0])))
+    return table.set_axis(rows[0], axis=1) if has_header else table
+
+
+def _from_gtf(lines: Iterable[str]) -> pd.DataFrame:
+    """Pair every gene and transcript ID with the gene's name, or with its ID where it has no name."""
+    genes: dict[str, str] = {}
+    names: dict[str, str] = {}
+    for line in lines:
+        gene, transcript, name = (found and found[1] for found in (form.search(line) for form in _ATTRIBUTES))
+        if gene:
+            genes[gene] = genes[transcript or gene] = gene
+            if name:
+                names[gene] = name
+    return pd.DataFrame({"id": list(genes), "symbol": [names.get(gene, gene) for gene in genes.values()]})
+
+
+def _pick_columns(table: pd.DataFrame) -> pd.Series:
+    """Find the names by their header, else take the column after the IDs."""
+    if not isinstance(table.index, pd.RangeIndex) and (table.shape[1] == 1 or table.index.dtype.kind != "i"):
+        table = table.reset_index(allow_duplicates=True)
+    headers = plain_headers(table)
+    if len(headers) < 2:
+        raise InputError("gene_map= needs IDs in its index or first column, and their gene names in another column.")
+    target = next((i for form in _TARGETS for i, name in enumerate(headers) if re.fullmatch(form, name)), None)
+    if len(headers) == 2 and not target:
+        target = 0 if target == 0 and re.fullmatch(_SOURCES, headers[1]) else 1
+    if target is None:
+        if not all(map(str.isdigit, headers)):
+            raise InputError(
+                f"gene_map= has no column of gene symbols among {listed(table.columns)}. "
+                "Name one 'symbol', or pass just two columns: the IDs, then the names."
+            )
+        target = 1
+    names = table.iloc[:, target]
+    if headers[target] == "geneassignment":
+        names = names.map(lambda text: "///".join(re.findall(r"(?:^|/// )\S+ // (\S+)", str(text))))
+    others = [i for i in range(len(headers)) if i != target]
+    # Row numbers that a program wrote before the IDs have no header.
+    sources = [i for i in others if re.fullmatch(_SOURCES, headers[i])] or others[: 1 if headers[others[0]] else 2]
+    return pd.concat([names.set_axis(as_text(table.iloc[:, i])) for i in sources])

@@ -1,0 +1,147 @@
+"""Find the genes that a reference and a bulk table share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product, repeat
+
+import numpy as np
+import pandas as pd
+
+from scdeconv._genes._maps import ORTHOLOGS, GeneMap, read_gene_map
+from scdeconv._genes._names import Names, as_text, looks_like_probes, namings
+from scdeconv._genes._tables import fold, lookup
+from scdeconv._messages import InputError, listed
+
+# Unrelated lists share a few names by accident. A real match has this many genes, or this share of the shorter list.
+ENOUGH_GENES = 100
+ENOUGH_SHARE = 0.25
+# A pair of columns that matches this share of the shorter list ends the search for a better one.
+COMPLETE_SHARE = 0.98
+
+
+@dataclass(frozen=True)
+class GeneMatch:
+    """The shared genes, and for each row of either `var` its position among them, or -1."""
+
+    names: np.ndarray
+    reference: np.ndarray
+    bulk: np.ndarray
+    record: dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    """Two namings, with a number for each shared gene at its rows on both sides, and -1 elsewhere."""
+
+    sides: tuple[Names, Names]
+    genes: tuple[np.ndarray, np.ndarray]
+    n_genes: int
+    n_exact: int
+
+
+def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map: GeneMap | None = None) -> GeneMatch:
+    """Match rows by name, through whichever pair of ID columns shares the most genes."""
+    orthologs = isinstance(gene_map, str) and gene_map == ORTHOLOGS
+    mapping = read_gene_map(gene_map)
+    shorter = min(len(reference_var), len(bulk_var))
+    if mapping and looks_like_probes(bulk_var) and reference_var.index.isin(bulk_var.index).sum() > shorter / 2:
+        mapping = {}
+
+    tried = []
+    for sides in product(namings(reference_var, mapping), namings(bulk_var, mapping)):
+        tried.append(_pair(sides, orthologs=orthologs, mapped=bool(mapping)))
+        if tried[-1].n_genes >= COMPLETE_SHARE * shorter:
+            break
+    best = max(tried, key=lambda pairing: pairing.n_genes)
+    if best.n_genes < max(1, min(ENOUGH_GENES, ENOUGH_SHARE * shorter)):
+        raise InputError(_explain(best, tried))
+
+    # Of the reference's names for one gene, the first in sorted order stands for it.
+    own = reference_var.index.astype(str).tolist()
+    rows = np.array(sorted(np.flatnonzero(best.genes[0] >= 0).tolist(), key=own.__getitem__))
+    genes, first = np.unique(best.genes[0][rows], return_index=True)
+    position = np.full(genes[-1] + 2, -1)
+    position[genes[np.argsort(first)]] = np.arange(len(genes))
+    names = np.array(own, dtype=object)[rows[np.sort(first)]]
+    return GeneMatch(names, position[best.genes[0]], position[best.genes[1]], _record(best))
+
+
+def _two_species(sides: tuple[Names, Names]) -> bool:
+    return {side.species for side in sides} == {"human", "mouse"}
+
+
+def _pair(sides: tuple[Names, Names], *, orthologs: bool, mapped: bool) -> _Pairing:
+    """Match in rounds of ever looser names. A row that one round has matched is out of the later ones."""
+    genes = (np.full(len(sides[0].given), -1), np.full(len(sides[1].given), -1))
+    rounds = ["exact", "folded", "old"]
+    if _two_species(sides):
+        rounds = ["ortholog", "old", "folded"] if orthologs else ["exact"] if mapped else []
+    elif all(side.kind == "number" and side.given == as_text(range(len(side.given))) for side in sides):
+        # These are positions, which AnnData gives to genes without names.
+        rounds = ["exact"] if len(genes[0]) == len(genes[1]) else []
+    plain = [np.array(side.plain, dtype=object) for side in sides]
+    counts = {}
+    for offset, way in enumerate(rounds):
+        rows = [np.flatnonzero(found < 0) for found in genes]
+        if not (len(rows[0]) and len(rows[1])):
+            break
+        reference, bulk = _keys(sides, [names[left].tolist() for names, left in zip(plain, rows, strict=True)], way)
+        number = dict(zip(reference, range(len(reference)), strict=True)) | {"": -1}
+        found = [np.fromiter(map(number.get, keys, repeat(-1)), np.int64, len(keys)) for keys in (reference, bulk)]
+        shared = np.zeros(len(reference) + 1, dtype=bool)
+        shared[found[1]] = True
+        shared[-1] = False
+        for side_genes, left, numbers in zip(genes, rows, found, strict=True):
+            side_genes[left] = np.where(shared[numbers], numbers + offset * len(genes[0]), -1)
+        counts[way] = int(shared.sum())
+    return _Pairing(sides, genes, sum(counts.values()), counts.get("exact", 0))
+
+
+def _keys(sides: tuple[Names, Names], names: list[list[str]], way: str) -> Iterator[list[str]]:
+    """Yield what each side's names are compared by in one round."""
+    for side, other, keys in zip(sides, sides[::-1], names, strict=True):
+        species = side.species or other.species
+        if way != "exact":
+            keys = side.folded(keys, species)
+        if species and way in ("old", "ortholog"):
+            renamed = lookup(species, "ortholog" if species == "mouse" and _two_species(sides) else "old")
+            keys = [fold(renamed[key]) if key in renamed else key for key in keys]
+        yield keys
+
+
+def _record(pairing: _Pairing) -> dict[str, str | int]:
+    record: dict[str, str | int] = {"n_matched": pairing.n_genes, "n_exact": pairing.n_exact}
+    for role, side in zip(("reference", "bulk"), pairing.sides, strict=True):
+        record |= {
+            f"{role}_column": side.column,
+            f"{role}_ids": side.kind,
+            f"{role}_species": side.species or "unknown",
+            f"n_{role}": len(side.given),
+        }
+    damaged = [name for side in pairing.sides for name in side.damaged]
+    return record | {"n_damaged": len(damaged), "damaged": listed(sorted(set(damaged))) if damaged else ""}
+
+
+def _explain(best: _Pairing, tried: list[_Pairing]) -> str:
+    """Say why too few genes match, and what to pass."""
+    reference, bulk = best.sides
+    kinds = {reference.kind, bulk.kind}
+    problem = f"The reference and the bulk share {f'only {best.n_genes}' if best.n_genes else 'no'} genes"
+    remedy = "Give both sides the same kind of gene name, or pass gene_map= with a table from one kind to the other."
+    if crossed := [pairing.sides for pairing in tried if _two_species(pairing.sides)]:
+        reference, bulk = crossed[0]
+        problem = f"The reference's genes are named as in {reference.species}, and the bulk's as in {bulk.species}"
+        remedy = (
+            f"Use a reference of the bulk's species. To match across species, or if only the letter case differs, "
+            f"pass gene_map={ORTHOLOGS!r} or your own table of orthologs."
+        )
+    elif "transcript" in kinds:
+        remedy = "Transcripts need a transcript-to-gene table: pass it, or the GTF, as gene_map=."
+    elif "probe" in kinds:
+        remedy = "Array probes need their platform table (GEO's GPL or annot file): pass it as gene_map=."
+    elif "number" in kinds:
+        remedy = "Row numbers name no genes: put the names in var_names. For numbered probes, pass gene_map=."
+    return (
+        f"{problem}. The reference has {len(reference.given):,}, such as {listed(reference.given[:4])}; "
+        f"the bulk has {len(bulk.given):,}, such as {listed(bulk.given[:4])}. {remedy}"
+    )
