@@ -56,13 +56,16 @@ def weighted_gram(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> Non
 
 @kernel
 def factorise(matrix: np.ndarray) -> None:
-    """Replace a lower triangle by its Cholesky factor. A pivot that rounding has swamped is raised to that level."""
+    """Replace a lower triangle by its Cholesky factor. Where rounding swamps a pivot, that unknown will be 0."""
     for j in range(len(matrix)):
         for i in range(j, len(matrix)):
             value = matrix[i, j]
             for k in range(j):
                 value -= matrix[i, k] * matrix[j, k]
-            matrix[i, j] = math.sqrt(max(value, 1e-14 * matrix[j, j])) if i == j else value / matrix[j, j]
+            if i > j:
+                matrix[i, j] = value / matrix[j, j]
+            else:
+                matrix[j, j] = math.sqrt(value) if value > 1e-15 * matrix[j, j] else math.inf
 
 
 @kernel
