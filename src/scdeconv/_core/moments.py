@@ -1,0 +1,84 @@
+"""Kernels for the statistics of groups of cells, which add up across chunks."""
+
+import numpy as np
+
+from scdeconv._core.jit import kernel
+
+
+@kernel
+def sum_by_group(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    running: np.ndarray,
+    totals: np.ndarray,
+    keys: np.ndarray,
+    moments: np.ndarray,
+) -> int:
+    """Write each row's total, and the non-zero count, sum and sum of squares of each (group, gene) that occurs.
+
+    `rows` are in order of group, so that `running` (zeros, three for each gene) serves one group at a time and
+    stays in the cache. A key is group x genes + gene. Returns the number of keys.
+    """
+    n_genes, n_keys = len(running) // 3, 0
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    for i in range(len(rows)):
+        row, total = rows[i], 0.0
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            value, slot = np.float64(data[at]), three * np.uint64(indices[at])
+            running[slot] += value > 0
+            running[slot + one] += value
+            running[slot + two] += value * value
+            total += value
+        totals[row] = total
+        if i + 1 == len(rows) or groups[rows[i + 1]] != groups[row]:
+            for gene in range(n_genes):
+                if running[3 * gene] > 0:
+                    keys[n_keys] = groups[row] * n_genes + gene
+                    for k in range(3):
+                        moments[n_keys, k] = running[3 * gene + k]
+                        running[3 * gene + k] = 0
+                    n_keys += 1
+    return n_keys
+
+
+@kernel
+def add_moments(keys: np.ndarray, moments: np.ndarray, merged: np.ndarray) -> None:
+    """Add one chunk's moments to `merged`, which is 3 x keys."""
+    for i in range(len(keys)):
+        for k in range(3):
+            merged[k, keys[i]] += moments[i, k]
+
+
+@kernel
+def pick_entries(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    groups: np.ndarray,
+    slot_of: np.ndarray,
+    slots: np.ndarray,
+    values: np.ndarray,
+) -> int:
+    """Write the slot and value of each non-zero entry whose (group, gene) has a slot, and return their number."""
+    n_picked = np.uint64(0)
+    for row in range(len(groups)):
+        wanted = slot_of[groups[row]]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            slot = wanted[indices[at]]
+            slots[n_picked], values[n_picked] = slot, data[at]  # overwritten if unwanted: cheaper than a branch
+            n_picked += np.uint64((slot >= 0) & (data[at] > 0))
+    return int(n_picked)
+
+
+@kernel
+def count_entries(slots: np.ndarray, values: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> bool:
+    """Count each value in its slot's bins, the last of which takes all larger ones. Tell whether all were whole."""
+    whole = True
+    for i in range(len(slots)):
+        slot = np.uint32(slots[i])
+        whole &= values[i] == np.rint(values[i])
+        counts[np.uint64(min(starts[slot] + np.int64(values[i]), starts[slot + 1] - 1))] += 1
+    return whole

@@ -1,0 +1,83 @@
+"""Profiles of each tissue and cell type."""
+
+import os
+from collections.abc import Iterable
+
+from anndata import AnnData
+
+from scdeconv._messages import logger
+from scdeconv._scale import Scale
+from scdeconv.tl._summarise import summarise
+
+
+def aggregate_profiles(
+    adata: AnnData | str | os.PathLike,
+    *,
+    groupby: str = "cell_type",
+    tissue_key: str | None = "auto",
+    donor_key: str | None = "auto",
+    min_cells: int = 100,
+    fallback: str | None = "auto",
+    cell_types: Iterable[str] | None = None,
+    layer: str | None = None,
+    scale: Scale = "auto",
+    n_jobs: int | None = None,
+) -> AnnData:
+    """Aggregate single cells into one profile for each tissue and cell type, as tissue-ImmuCC does.
+
+    Parameters
+    ----------
+    adata
+        Annotated cells in memory, backed or on dask, or the path of an h5ad or zarr. It is not changed.
+    groupby
+        The `obs` column of cell types. Cells whose label is missing or `unknown` are left out.
+    tissue_key
+        The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` pools all cells.
+    donor_key
+        The `obs` column of donors. `"auto"` uses `donor` or `donor_id` if one is there; `None` ignores donors.
+    min_cells
+        A type with fewer cells than this in a tissue takes its profile from blood, if blood has this many.
+    fallback
+        The tissue that lends profiles. `"auto"` finds blood under its usual names; `None` borrows nothing.
+    cell_types
+        The labels to use. By default, all.
+    layer
+        A layer's name, `"X"` or `"raw"`. By default, the slot whose values are nearest to the counts of all genes.
+    scale
+        The scale of the stored values.
+    n_jobs
+        Threads. By default, every core.
+
+    Returns
+    -------
+    An AnnData of profiles x genes, which `build_signature` takes in place of the cells.
+
+    `X`
+        The exact median count x 1000.
+    `layers["mean"]`, `layers["variance"]`, `layers["detection"]`
+        The mean, the sample variance, and the share of cells above zero.
+    `obs`
+        `cell_type`, `tissue`, `source` (the tissue that the cells came from), `n_cells`, `n_donors` and
+        `rna_content` (counts in a cell; NaN where the data are not counts).
+    `uns`
+        `slot`, `scale` and `counts_recovered` say what was read; `platform` and `rna_content_from` say what it
+        measures; `profiles` has the parameters.
+    """
+    profiles = summarise(
+        adata,
+        groupby=groupby,
+        medians=True,
+        tissue_key=tissue_key,
+        donor_key=donor_key,
+        min_cells=min_cells,
+        fallback=fallback,
+        cell_types=cell_types,
+        layer=layer,
+        scale=scale,
+        n_jobs=n_jobs,
+    ).profiles
+    profiles.uns["profiles"] = {"groupby": groupby, "min_cells": min_cells}
+    found = profiles.layers["mean"].any(axis=0)
+    emptied = found & ~profiles.X.any(axis=0)
+    logger.info(f"{emptied.sum():,} of {found.sum():,} detected genes have a median of 0 in every profile.")
+    return profiles

@@ -1,0 +1,98 @@
+"""Exact medians of each group and gene, from counts of values that add up across chunks."""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from scdeconv._matrix import Matrix
+from scdeconv._matrix.decoding import buffers
+
+_MOST_BINS = 16_000_000
+_MOST_HELD = 40_000_000
+
+
+def exact_medians(
+    matrix: Matrix, group_of: np.ndarray, detected: np.ndarray, mean: np.ndarray, sd: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """Return groups x genes, given the number of cells that detect each gene, and its mean and deviation.
+
+    Only a gene found in half of a group's cells can have a median above zero, so only those few are looked at.
+    """
+    sizes = np.bincount(group_of, minlength=len(mean))
+    wanted = (2 * detected >= sizes[:, None]) & (detected > 0)
+    medians = np.zeros(mean.shape)
+    if not wanted.any():
+        return medians
+    slot_of = np.full(mean.shape, -1, dtype=np.int32)
+    slot_of[wanted] = np.arange(wanted.sum())
+    n_cells = sizes[np.nonzero(wanted)[0]]
+    # The two middle ranks among the non-zero values. A negative rank is one of the zeros.
+    ranks = np.stack([(n_cells - 1) // 2, n_cells // 2]) - (n_cells - detected[wanted].astype(np.int64))
+    # Both middle values lie within one deviation of the mean, so larger counts can share the last bin.
+    widths = np.minimum(mean[wanted] + sd[wanted], _MOST_BINS).astype(np.int64) + 3
+    middle = None
+    if matrix.is_counts and widths.sum() <= min(_MOST_BINS, 4 * detected[wanted].sum()):
+        middle = _from_histograms(matrix, group_of, slot_of, ranks, widths, n_jobs)
+    if middle is None:
+        middle = _from_values(matrix, group_of, slot_of, ranks, detected[wanted], n_jobs)
+    medians[wanted] = np.where(ranks < 0, 0, middle).mean(axis=0)
+    return medians
+
+
+def _pick(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from scdeconv._core.moments import pick_entries
+
+    slots, values = np.empty(chunk.nnz, dtype=np.int32), np.empty_like(chunk.data)
+    n_picked = pick_entries(*buffers(chunk), group_of, slot_of, slots, values)
+    return slots[:n_picked], values[:n_picked]
+
+
+def _histogram(
+    chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray, starts: np.ndarray
+) -> np.ndarray | None:
+    from scdeconv._core.moments import count_entries
+
+    counts = np.zeros(starts[-1], dtype=np.int32)
+    return counts if count_entries(*_pick(chunk, group_of, slot_of=slot_of), starts, counts) else None
+
+
+def _from_histograms(
+    matrix: Matrix, group_of: np.ndarray, slot_of: np.ndarray, ranks: np.ndarray, widths: np.ndarray, n_jobs: int | None
+) -> np.ndarray | None:
+    """Return the values at `ranks`, or None on meeting a value that is not whole."""
+    starts = np.append(0, np.cumsum(widths))
+    counts = np.zeros(starts[-1], dtype=np.int64)
+    count = partial(_histogram, slot_of=slot_of, starts=starts)
+    for _, part in matrix.map(count, group_of, n_jobs=n_jobs, label="Finding medians"):
+        if part is None:
+            return None
+        counts += part
+    running = np.cumsum(counts)
+    return np.searchsorted(running, running[starts[:-1]] + ranks, side="right") - starts[:-1]  # bin 0 is empty
+
+
+def _pick_compactly(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> list[np.ndarray]:
+    return [part.copy() for part in _pick(chunk, group_of, slot_of=slot_of)]
+
+
+def _from_values(
+    matrix: Matrix, group_of: np.ndarray, slot_of: np.ndarray, ranks: np.ndarray, sizes: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """Return the values at `ranks`, holding a bounded number of values and reading as often as that takes."""
+    middle = np.zeros(ranks.shape)
+    held = np.cumsum(sizes) // _MOST_HELD
+    for first, last in pairwise([0, *(np.flatnonzero(np.diff(held)) + 1), len(held)]):
+        batch = np.where((slot_of >= first) & (slot_of < last), slot_of - first, -1).astype(np.int32)
+        rows = (batch >= 0).any(axis=1)[group_of]
+        gather = partial(_pick_compactly, slot_of=batch)
+        parts = [part for _, part in matrix[rows].map(gather, group_of[rows], n_jobs=n_jobs, label="Finding medians")]
+        slots, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        del parts
+        # One row whose column indices are the slots: turning it over is a counting sort.
+        by_slot = sparse.csr_matrix((values, slots, [0, len(slots)]), shape=(1, last - first)).tocsc()
+        for slot, (start, stop) in enumerate(pairwise(by_slot.indptr), first):
+            wanted = np.maximum(ranks[:, slot], 0)
+            middle[:, slot] = np.partition(by_slot.data[start:stop], wanted)[wanted]
+    return middle
