@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scdeconv._genes._maps import GeneMap, plain_headers, read_annotation, read_gene_map
+from scdeconv._genes._maps import GeneMap, read_annotation, read_gene_map
 from scdeconv._genes._match import match_genes
 from scdeconv._genes._names import as_text, namings
 from scdeconv._genes._tables import lengths
@@ -76,7 +76,7 @@ def _positive(column: pd.Series) -> np.ndarray:
 
 def _read_lengths(path: str | PathLike[str]) -> pd.Series:
     table = read_annotation(path)
-    columns = [i for i, name in enumerate(plain_headers(table)) if "length" in name]
+    columns = [i for i, name in enumerate(table.columns) if "length" in str(name).lower()]
     if not columns and table.shape[1] > 2:
         raise InputError(f"{path} has no column called 'length' among {listed(table.columns)}. Name one so.")
     return table.iloc[:, columns[0] if columns else 1].set_axis(table.iloc[:, 0])

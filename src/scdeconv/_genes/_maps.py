@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from scdeconv._genes._names import as_text, unversioned
+from scdeconv._genes._names import as_text, plain_header, unversioned
 from scdeconv._genes._text import open_text
 from scdeconv._messages import InputError, listed
 
@@ -46,11 +46,6 @@ def read_gene_map(gene_map: GeneMap | None) -> dict[str, str]:
     if not mapping:
         raise InputError("gene_map= is empty. It needs IDs in its first column and their gene names in another.")
     return mapping
-
-
-def plain_headers(table: pd.DataFrame) -> list[str]:
-    """Return the column names in lower case and without punctuation."""
-    return [re.sub(r"[\W_]", "", str(name).lower()) for name in table.columns]
 
 
 def read_annotation(path: str | PathLike[str]) -> pd.DataFrame:
@@ -91,7 +86,7 @@ def _pick_columns(table: pd.DataFrame) -> pd.Series:
     """Find the names by their header, else take the column after the IDs."""
     if not isinstance(table.index, pd.RangeIndex) and (table.shape[1] == 1 or table.index.dtype.kind != "i"):
         table = table.reset_index(allow_duplicates=True)
-    headers = plain_headers(table)
+    headers = [plain_header(name) for name in table.columns]
     if len(headers) < 2:
         raise InputError("gene_map= needs IDs in its index or first column, and their gene names in another column.")
     target = next((i for form in _TARGETS for i, name in enumerate(headers) if re.fullmatch(form, name)), None)

@@ -54,7 +54,7 @@ def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map
             break
     best = max(tried, key=lambda pairing: pairing.n_genes)
     if best.n_genes < max(1, min(ENOUGH_GENES, ENOUGH_SHARE * shorter)):
-        raise InputError(_explain(best, tried))
+        raise InputError(_explain(best, tried, transcripts=bulk_var.index.name == "transcript_id"))
 
     # Of the reference's names for one gene, the first in sorted order stands for it.
     own = reference_var.index.astype(str).tolist()
@@ -122,7 +122,7 @@ def _record(pairing: _Pairing) -> dict[str, str | int]:
     return record | {"n_damaged": len(damaged), "damaged": listed(sorted(set(damaged))) if damaged else ""}
 
 
-def _explain(best: _Pairing, tried: list[_Pairing]) -> str:
+def _explain(best: _Pairing, tried: list[_Pairing], *, transcripts: bool) -> str:
     """Say why too few genes match, and what to pass."""
     reference, bulk = best.sides
     kinds = {reference.kind, bulk.kind}
@@ -135,7 +135,7 @@ def _explain(best: _Pairing, tried: list[_Pairing]) -> str:
             f"Use a reference of the bulk's species. To match across species, or if only the letter case differs, "
             f"pass gene_map={ORTHOLOGS!r} or your own table of orthologs."
         )
-    elif "transcript" in kinds:
+    elif transcripts or "transcript" in kinds:
         remedy = "Transcripts need a transcript-to-gene table: pass it, or the GTF, as gene_map=."
     elif "probe" in kinds:
         remedy = "Array probes need their platform table (GEO's GPL or annot file): pass it as gene_map=."

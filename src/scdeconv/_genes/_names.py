@@ -31,7 +31,7 @@ _DATE = re.compile(
 _NO_GENE = ("---", "NA", "N/A", "nan", "None", "null", "<NA>", "?", "-")
 _JOINED = re.compile(r"(?P<symbol>.+?)[_|:](?P<id>ENS[A-Z]*G\d{6,}[.\d]*|(?<=\|)\d+)")
 _JOINED_ID_FIRST = re.compile(r"(?P<id>ENS[A-Z]*G\d{6,}[.\d]*)[_|:](?!PAR_Y|\d+$)(?P<symbol>.+)")
-_COPY = re.compile(r"-\d\d?\n")
+_COPY = re.compile(r"-\d{1,4}\n")
 # Families that only one of the two species has, to tell them apart when the letter case does not.
 _MOUSE_ONLY = re.compile(r".*\dRIK|GM\d{3,}|H2-.*|ZFP\d{3}|OLFR\d+")
 _HUMAN_ONLY = re.compile(r"HLA-.*|ZNF\d+|C\d+ORF\d+|LINC\d+")
@@ -43,6 +43,11 @@ def _sample(names: Sequence[str]) -> list[str]:
 
 def _share_in(names: Sequence[str], known: Mapping[str, str]) -> float:
     return sum(fold(name) in known for name in names) / max(len(names), 1)
+
+
+def plain_header(name: object) -> str:
+    """Return a column's name in lower case and without punctuation."""
+    return re.sub(r"[\W_]", "", str(name).lower())
 
 
 def as_text(values: Iterable[object]) -> list[str]:
@@ -156,11 +161,11 @@ def _single(name: str) -> str:
 
 def namings(var: pd.DataFrame, gene_map: Mapping[str, str] | None = None) -> Iterator[Names]:
     """Yield each way that `var` names its rows: the index, columns of IDs, and both halves of `TP53|7157`."""
-    columns = [name for name in var if ID_COLUMNS.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))]
+    columns = [name for name in var if ID_COLUMNS.fullmatch(plain_header(name))]
     for column, values in [("var_names", var.index), *((str(name), var[name]) for name in columns)]:
         names = as_text(values)
         if gene_map:
-            mapped = list(map(gene_map.get, names, map(gene_map.get, unversioned(names), names)))
+            mapped = list(map(gene_map.get, names, map(gene_map.get, Names(column, names).plain, names)))
             column, names = (column, names) if mapped == names else (f"{column} through gene_map", mapped)
         sample = _sample(names)
         form = next((f for f in (_JOINED, _JOINED_ID_FIRST) if any(map(f.fullmatch, sample))), None)
@@ -182,7 +187,9 @@ def gene_likeness(labels: Sequence[str]) -> float:
     sample = _sample(labels)
     forms = [_KINDS["ensembl"], _KINDS["transcript"], _KINDS["probe"], _JOINED]
     rest = [name for name in sample if not any(form.fullmatch(name) for form in forms)]
-    if not rest or Names("", list(labels)).kind == "entrez":
+    if not rest:
         return float(bool(sample))
+    if Names("", list(labels)).kind == "entrez":
+        return 0.15  # weak evidence: the numbers of samples are often Entrez IDs too
     species = "human" if sum(map(str.isupper, rest)) > len(rest) / 2 else "mouse"
     return 1 - (1 - _share_in(rest, lookup(species, "names"))) * len(rest) / len(sample)

@@ -1,0 +1,21 @@
+"""Read bulk tables, references and signatures, and write results."""
+
+from scdeconv.io._atomic import atomic_write, check_outputs
+from scdeconv.io._bulk import read_bulk
+from scdeconv.io._fractions import read_fractions, write_fractions
+from scdeconv.io._reference import read_reference
+from scdeconv.io._signatures import as_signature, read_signature, write_signature
+from scdeconv.io._stores import write_h5ad
+
+__all__ = [
+    "as_signature",
+    "atomic_write",
+    "check_outputs",
+    "read_bulk",
+    "read_fractions",
+    "read_reference",
+    "read_signature",
+    "write_fractions",
+    "write_h5ad",
+    "write_signature",
+]

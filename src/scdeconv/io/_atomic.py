@@ -1,0 +1,73 @@
+"""Write a file whole or not at all, and never over something that should stay."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from scdeconv._messages import InputError
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+def check_outputs(paths: Iterable[AnyPath], *, inputs: Iterable[AnyPath | None] = (), overwrite: bool = False) -> None:
+    """Refuse outputs that cannot or must not be written. Call it before the slow step.
+
+    Parameters
+    ----------
+    paths
+        The files that will be written.
+    inputs
+        Files and folders that are read. No output replaces one or a part of one, even with `overwrite`.
+    overwrite
+        Whether earlier results may be replaced.
+    """
+    sources = [Path(source).expanduser().resolve() for source in inputs if source is not None]
+    for given in paths:
+        path = Path(given).expanduser().resolve()
+        for source in filter(Path.exists, sources):
+            inside = path.is_relative_to(source) and (path.exists() or _is_zarr(source))
+            if inside or source.is_relative_to(path) or (path.exists() and path.samefile(source)):
+                raise InputError(f"Writing {given} would change the input {source}. Choose another output path.")
+        if path.exists() and not path.is_file() and not (path.suffix == ".zarr" and _is_zarr(path)):
+            raise InputError(f"{given} is a folder or a device. Give the name of a file.")
+        if path.exists() and not overwrite:
+            raise InputError(f"{given} exists. Replace it with overwrite=True (--force), or choose another path.")
+        folder = next(parent for parent in path.parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"{given} cannot be written: {folder} is not a writable folder. Choose another path.")
+
+
+@contextmanager
+def atomic_write(path: AnyPath, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same name, which takes the place of `path` once the block succeeds.
+
+    Parameters
+    ----------
+    path
+        The file or zarr store to write. Missing folders above it are made.
+    overwrite
+        Whether an existing one may be replaced.
+    """
+    check_outputs([path], overwrite=overwrite)
+    target = Path(path).expanduser().resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".scdeconv-") as scratch:
+        draft, earlier = Path(scratch, target.name), Path(scratch, "earlier", target.name)
+        yield draft
+        check_outputs([path], overwrite=overwrite)
+        try:
+            # No system call replaces a folder, so an earlier store steps aside and returns on failure.
+            if draft.is_dir() and target.exists():
+                earlier.parent.mkdir()
+                target.rename(earlier)
+            draft.replace(target)
+        finally:
+            if earlier.exists() and not target.exists():
+                earlier.rename(target)
+
+
+def _is_zarr(path: Path) -> bool:
+    return (path / "zarr.json").exists() or (path / ".zgroup").exists()

@@ -1,0 +1,69 @@
+"""Tables of samples x cell types."""
+
+from typing import Literal
+
+import pandas as pd
+
+from scdeconv._messages import InputError, listed
+from scdeconv.io._atomic import AnyPath, atomic_write
+from scdeconv.io._cells import as_spreadsheet_text
+from scdeconv.io._labels import check_names
+from scdeconv.io._table import read_table
+
+
+def read_fractions(
+    path: AnyPath, *, decimal: Literal[".", ","] | None = None, sheet: str | None = None
+) -> pd.DataFrame:
+    """Read true, measured or estimated fractions, with samples in rows and cell types in columns.
+
+    Parameters
+    ----------
+    path
+        A text table or an xlsx workbook. Columns of text, and CIBERSORT's columns about the fit, are left out.
+    decimal, sheet
+        As in :func:`read_bulk`.
+
+    Returns
+    -------
+    The numbers as the file has them, percentages too, with NaN for gaps.
+    """
+    table = read_table(path, decimal=decimal, sheet=sheet)
+    if not table.head.has_header:
+        raise InputError(f"{path} has no header. Add a first row that names the cell types.")
+    check_names(table.rows.index, "sample", path)
+    check_names(table.columns.index, "cell type", path)
+    if (negative := (table.values < 0).any(axis=1)).any():
+        raise InputError(f"{path} has negative fractions for {listed(table.rows.index[negative])}. Write a gap as NA.")
+    return pd.DataFrame(table.values, index=table.rows.index.tolist(), columns=table.columns.index.tolist())
+
+
+def write_fractions(table: pd.DataFrame, path: AnyPath, *, overwrite: bool = False) -> None:
+    """Save a table of samples as CSV, whole or not at all.
+
+    Text that starts with `=`, `+`, `-` or `@` gets an apostrophe before it, so that a spreadsheet does not run it.
+    :func:`read_fractions` takes the apostrophe off again.
+
+    Parameters
+    ----------
+    table
+        Samples x cell types, as :func:`scdeconv.get.fractions` returns it, or any other table of samples.
+    path
+        The file. It is tab-separated if its name ends in `.tsv` or `.txt`, and compressed if in `.gz`.
+    overwrite
+        Whether an existing file may be replaced.
+    """
+    write_text_table(table, path, corner=str(table.index.name or "sample"), separator=",", overwrite=overwrite)
+
+
+def write_text_table(table: pd.DataFrame, path: AnyPath, *, corner: str, separator: str, overwrite: bool) -> None:
+    """Write a table whose text is safe in a spreadsheet. The file's ending overrules `separator`."""
+    safe = table.rename(index=as_spreadsheet_text, columns=as_spreadsheet_text)
+    for at, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(at, safe.iloc[:, at].astype(object).map(as_spreadsheet_text))
+    ending = str(path).lower().removesuffix(".gz").rpartition(".")[2]
+    if ending in ("xlsx", "xls", "h5ad", "zarr"):
+        raise InputError(f"{path} would be a text table under another format's name. End it in .csv or .tsv.")
+    separator = {"csv": ",", "tsv": "\t", "txt": "\t"}.get(ending, separator)
+    with atomic_write(path, overwrite=overwrite) as draft:
+        safe.to_csv(draft, sep=separator, index_label=as_spreadsheet_text(corner), lineterminator="\n")

@@ -1,0 +1,150 @@
+"""Signatures from, and to, every form that users have them in."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scdeconv._genes import as_text, looks_like_probes
+from scdeconv._messages import InputError, listed, warn
+from scdeconv._scale import Scale, resolve_scale, to_linear
+from scdeconv._signature import MAX_TYPES, assemble, for_tissue, is_signature
+from scdeconv._slots import SIGNATURE
+from scdeconv.io._atomic import AnyPath
+from scdeconv.io._expression import gene_table
+from scdeconv.io._fractions import write_text_table
+from scdeconv.io._labels import check_names
+from scdeconv.io._layouts import genes_in_rows
+from scdeconv.io._stores import is_store, read_store, write_h5ad
+from scdeconv.io._table import read_table
+
+SignatureLike: TypeAlias = AnnData | pd.DataFrame | str | PathLike[str]
+
+
+def read_signature(
+    path: AnyPath, *, scale: Scale = "auto", decimal: Literal[".", ","] | None = None, sheet: str | None = None
+) -> AnnData:
+    """Read a saved signature, or any genes x cell types table.
+
+    Parameters
+    ----------
+    path
+        An h5ad file or zarr store that is a signature or holds one in `uns["signature"]`; or a text or xlsx table,
+        in CIBERSORT's layout too.
+    scale
+        The scale of a table's values. Logs must be declared unless the values prove their base.
+    decimal, sheet
+        For a table, as in :func:`read_bulk`.
+
+    Returns
+    -------
+    The signature, with the values on the file's own scale, which `uns["scale"]` names.
+    """
+    if is_store(path):
+        return as_signature(read_store(path), scale=scale)
+    table = read_table(path, decimal=decimal, sheet=sheet)
+    if not table.head.has_header:
+        raise InputError(f"{path} has no header. Add a first row that names the cell types.")
+    return _from_matrix(table.values, table.rows, table.columns, scale, source=path, file=Path(path).name)
+
+
+def as_signature(signature: SignatureLike, *, scale: Scale = "auto") -> AnnData:
+    """Return the signature in any of the forms that scdeconv accepts.
+
+    Parameters
+    ----------
+    signature
+        A signature, an AnnData that holds one in `uns["signature"]`, a genes x cell types DataFrame, or a path.
+    scale
+        The scale of a table's values. A signature knows its own.
+
+    Returns
+    -------
+    The signature; the very object, if it was one already.
+    """
+    if isinstance(signature, str | PathLike):
+        return read_signature(signature, scale=scale)
+    if isinstance(signature, pd.DataFrame):
+        return _from_frame(signature, scale)
+    if not isinstance(signature, AnnData):
+        kind = type(signature).__name__
+        raise InputError(f"A signature is an AnnData, a genes x cell types DataFrame or a path, not {kind}.")
+    held = signature if is_signature(signature) else signature.uns.get(SIGNATURE)
+    if not isinstance(held, AnnData) or not is_signature(held):
+        raise InputError("This AnnData is not a signature and holds none. Run sd.tl.build_signature on it first.")
+    if scale not in ("auto", held.uns["scale"]):
+        raise InputError(f"scale={scale!r} was given, but the signature is {held.uns['scale']!r}. Leave scale='auto'.")
+    return held
+
+
+def write_signature(
+    signature: SignatureLike, path: AnyPath, *, tissue: str | None = None, overwrite: bool = False
+) -> None:
+    """Save a signature, whole or not at all.
+
+    Parameters
+    ----------
+    signature
+        A signature, or anything else that :func:`as_signature` takes.
+    path
+        A name that ends in `.h5ad` or `.zarr` keeps everything. Any other gets CIBERSORT's layout: tab-separated
+        (commas for `.csv`), genes x cell types, linear values and nothing else.
+    tissue
+        Save only this tissue's profiles. A table needs it where there are several tissues.
+    overwrite
+        Whether an existing file may be replaced.
+    """
+    signature = as_signature(signature)
+    if is_store(path):
+        write_h5ad(signature if tissue is None else for_tissue(signature, tissue).copy(), path, overwrite=overwrite)
+        return
+    signature = for_tissue(signature, tissue)
+    values = to_linear(np.asarray(signature.X), signature.uns["scale"]).T
+    table = pd.DataFrame(values, index=signature.var_names, columns=signature.obs["cell_type"].tolist())
+    write_text_table(table, path, corner="Gene symbol", separator="\t", overwrite=overwrite)
+
+
+def _from_frame(frame: pd.DataFrame, scale: Scale) -> AnnData:
+    frame = frame.infer_objects()
+    numeric = np.array([pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes], dtype=bool)
+    if isinstance(frame.index, pd.RangeIndex) and len(numeric) > 1 and not numeric[0]:
+        return _from_frame(frame.iloc[:, 1:].set_axis(as_text(frame.iloc[:, 0])), scale)
+    if not numeric.all() or frame.empty:
+        raise InputError(
+            f"A signature table needs genes in its index and a column of numbers for each cell type. This one is "
+            f"{frame.shape[0]} x {frame.shape[1]}; columns that are not numbers: {listed(frame.columns[~numeric])}."
+        )
+    rows, columns = (pd.DataFrame(index=pd.Index(as_text(names), dtype=object)) for names in frame.axes)
+    values = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    return _from_matrix(values, rows, columns, scale, source="the signature table")
+
+
+def _from_matrix(
+    values: np.ndarray, genes: pd.DataFrame, types: pd.DataFrame, scale: Scale, *, source: object, **params: Any
+) -> AnnData:
+    """Make a signature of genes x types, or of types x genes where the names show that."""
+    if genes_in_rows(genes.index.tolist(), types.index.tolist(), by_names_only=True) is False:
+        genes, types = types, genes
+    else:
+        values = values.T
+    if len(types) > MAX_TYPES:
+        raise InputError(
+            f"There are {len(types):,} cell types in {source}, and the limit is {MAX_TYPES:,}. "
+            "If its columns are cells, read it with sd.io.read_reference and run sd.tl.build_signature."
+        )
+    check_names(types.index, "cell type", source)
+    if (empty := ~(np.abs(values) > 0).any(axis=1) | np.isinf(values).any(axis=1)).any():
+        raise InputError(f"In {source}, the column of {listed(types.index[empty])} is empty or infinite. Remove it.")
+    # A gene that one profile lacks cannot be compared across types, and a missing value is never a zero.
+    complete = ~np.isnan(values).any(axis=0)
+    if not complete.any():
+        raise InputError(f"No row of {source} has a value for every cell type. Fill the gaps, or drop a column.")
+    if not complete.all():
+        warn(f"Genes with missing values in {source} are left out: {listed(genes.index[~complete])}.")
+    values, var = np.ascontiguousarray(values[:, complete]), gene_table(genes[complete])
+    found = resolve_scale(values, scale, what="the signature")
+    obs = pd.DataFrame({"cell_type": types.index.tolist()})
+    return assemble(values, obs, var, scale=found, platform="array" if looks_like_probes(var) else "unknown", **params)

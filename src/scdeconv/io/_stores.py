@@ -1,0 +1,92 @@
+"""Whole AnnData objects in h5ad and zarr, written so that every supported anndata can read and rewrite them."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import anndata
+import pandas as pd
+from anndata import AnnData
+
+from scdeconv._messages import InputError
+from scdeconv.io._atomic import AnyPath, atomic_write, check_outputs
+
+
+def is_store(path: AnyPath) -> bool:
+    """Tell h5ad and zarr from tables."""
+    return Path(path).suffix.lower() in (".h5ad", ".zarr")
+
+
+@contextmanager
+def repeated_names_allowed() -> Iterator[None]:
+    """Silence anndata about repeated names, which gene matching combines."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
+        yield
+
+
+def read_store(path: AnyPath) -> AnnData:
+    """Load an h5ad file or a zarr store into memory."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    try:
+        with repeated_names_allowed():
+            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a whole AnnData file ({error}). Save or copy it again.") from error
+
+
+def write_h5ad(adata: AnnData, path: AnyPath, *, overwrite: bool = False) -> None:
+    """Save an AnnData whole or not at all, and leave the object as it was.
+
+    Parameters
+    ----------
+    adata
+        What to save.
+    path
+        An h5ad file, or a zarr store if the name ends in `.zarr`.
+    overwrite
+        Whether an existing file may be replaced. The file that backs `adata` never is.
+    """
+    check_outputs([path], inputs=[adata.filename], overwrite=overwrite)
+    with (
+        atomic_write(path, overwrite=overwrite) as draft,
+        repeated_names_allowed(),
+        anndata.settings.override(allow_write_nullable_strings=False),
+    ):
+        portable = _portable(adata)
+        if Path(path).suffix.lower() != ".zarr":
+            portable.write_h5ad(draft, convert_strings_to_categoricals=False)
+            return
+        # Both are notices of defaults to come, about a layout that the user has no say in here.
+        warnings.filterwarnings("ignore", "Writing zarr v2|.*Consolidated metadata|.*autosharding")
+        portable.write_zarr(draft, convert_strings_to_categoricals=False)
+
+
+def _portable(value: Any) -> Any:
+    """Copy the containers, not the matrices, with all text in a form that anndata 0.12 writes too."""
+    if isinstance(value, AnnData):
+        slots = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers")
+        raw = value.raw and {"X": value.raw.X, "var": _portable(value.raw.var), "varm": _portable(value.raw.varm)}
+        return AnnData(value.X, raw=raw, **{slot: _portable(getattr(value, slot)) for slot in slots})
+    if isinstance(value, Mapping):
+        return {key: _portable(item) for key, item in value.items() if key is not None}
+    if isinstance(value, pd.DataFrame):
+        frame = pd.DataFrame({name: _portable_column(column) for name, column in value.reset_index(drop=True).items()})
+        index = value.index.astype(object) if isinstance(value.index.dtype, pd.StringDtype) else value.index
+        return frame.reindex(range(len(value))).set_axis(index)
+    return value
+
+
+def _portable_column(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = column.cat.categories
+        is_text = isinstance(categories.dtype, pd.StringDtype)
+        return column.cat.rename_categories(categories.astype(object)) if is_text else column
+    if column.dtype != object and not isinstance(column.dtype, pd.StringDtype):
+        return column
+    column = column.astype(object).map(str, na_action="ignore").astype(object)
+    return _portable_column(column.astype("category")) if column.isna().any() else column

@@ -1,0 +1,210 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+
+from scdeconv import InputError
+from scdeconv._genes import collapse, match_genes
+from scdeconv.io import read_bulk, write_h5ad
+
+STAR_ROWS = ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"]
+
+
+def tsv(table, label="", **options):
+    return table.to_csv(sep="\t", index_label=label, **options)
+
+
+def assert_holds(bulk, counts, **options):
+    """The genes, matched as a deconvolution matches them, have the clean table's values."""
+    match = match_genes(counts[[]], bulk.var, **options)
+    values = collapse(bulk.X, match.bulk, len(match.names), "sum")
+    assert list(bulk.obs_names) == list(counts.columns)
+    assert bulk.X.dtype == np.float64
+    np.testing.assert_allclose(values, counts.loc[sorted(counts.index)].T)
+
+
+def before(counts, **columns):
+    return pd.concat([pd.DataFrame(columns, index=counts.index), counts], axis=1)
+
+
+def feature_counts(counts, ids):
+    paths = counts.rename(columns=lambda name: f"/data/{name}.Aligned.sortedByCoord.out.bam")
+    table = before(paths, Chr="chr1;chr1", Start="1;50", End=900, Strand="+;+", Length=np.arange(12) + 1000)
+    return '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a"\n' + tsv(table.rename(ids.ensembl), "Geneid")
+
+
+def gct_13(counts, ids):
+    table = before(counts, symbol=counts.index, score=0.5).rename(ids.ensembl)
+    header, body = tsv(table, "id").split("\n", 1)
+    return f"#1.3\n12\t3\t2\t2\n{header}\ndose\tna\tna\t0\t1\t2\nsex\tna\tna\tf\tm\tf\n{body}"
+
+
+def geo(counts, ids):
+    return (
+        '!Series_title\t"A, b"\n!Series_type\t"Expression profiling by array"\n\n'
+        '!Sample_geo_accession\t"ctrl"\t"dose_1"\t"dose_2"\n'
+        '!Sample_characteristics_ch1\t"sex: f"\t"age: 41"\t"sex: m"\n'
+        '!Sample_characteristics_ch1\t"age: 30"\t"sex: m"\t""\n!series_matrix_table_begin\n'
+        + tsv(counts, "ID_REF", quoting=csv.QUOTE_NONNUMERIC)
+        + "!series_matrix_table_end\n"
+    )
+
+
+COHORTS = {
+    "csv": lambda c, ids: c.to_csv(),
+    "turned": lambda c, ids: c.T.to_csv(),
+    "turned with notes": lambda c, ids: before(c.T, group=list("aab")).to_csv(index_label="sample"),
+    "write.table": lambda c, ids: c.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
+    "write.csv2": lambda c, ids: c.astype(float).to_csv(sep=";", decimal=",", quoting=csv.QUOTE_NONNUMERIC),
+    "row numbers": lambda c, ids: c.rename_axis("gene").reset_index().to_csv(),
+    "names last": lambda c, ids: c.assign(gene=c.index).to_csv(index=False),
+    "commented header": lambda c, ids: tsv(c, "#gene"),
+    "spreadsheet": lambda c, ids: "\ufeffCounts,,,\r\n,,,\r\n" + c.to_csv().replace("\n", "\r\n,,,\r\n"),
+    "total row": lambda c, ids: c.to_csv() + "Total,1,2,3\n",
+    "featureCounts": feature_counts,
+    "nf-core": lambda c, ids: tsv(before(c, gene_name=c.index).rename(ids.ensembl + ".7"), "gene_id"),
+    "GCT 1.2": lambda c, ids: "#1.2\n24\t3\n" + tsv(pd.concat([before(c / 2, Description="na")] * 2), "Name"),
+    "GCT 1.3": gct_13,
+    "GEO": geo,
+    "cBioPortal": lambda c, ids: tsv(before(c, Entrez_Gene_Id=ids.entrez).rename({"TP53": ""}), "Hugo_Symbol"),
+    "TCGA": lambda c, ids: tsv(c.rename(lambda gene: f"{gene}|{ids.entrez[gene]}"), "gene_id"),
+}
+
+
+@pytest.mark.parametrize("layout", COHORTS)
+def test_a_cohort_in_any_layout_gives_the_clean_values_and_saves(layout, counts, ids, save, tmp_path):
+    bulk = read_bulk(save(COHORTS[layout](counts, ids)))
+    assert_holds(bulk, counts)
+    assert bulk.n_vars == (24 if layout == "GCT 1.2" else 12)
+    assert bulk.uns["read"].get("unit") == {"featureCounts": "counts", "GEO": "array"}.get(layout)
+    write_h5ad(bulk, tmp_path / "bulk.h5ad")
+    assert_holds(read_bulk(tmp_path / "bulk.h5ad"), counts)
+
+
+def test_annotation_goes_to_var_and_obs(counts, ids, save):
+    assert read_bulk(save(feature_counts(counts, ids))).var["length"].tolist() == list(range(1000, 1012))
+    assert read_bulk(save(gct_13(counts, ids))).obs.to_dict("list") == {"dose": [0, 1, 2], "sex": list("fmf")}
+    obs = read_bulk(save(geo(counts, ids))).obs
+    assert obs["sex"].tolist() == list("fmm")
+    np.testing.assert_array_equal(obs["age"], [30, 41, np.nan])
+
+
+def htseq(column, ids):
+    return tsv(column.rename(ids.ensembl), header=False) + "__no_feature\t99\n__ambiguous\t7\n"
+
+
+def star(column, ids):
+    table = pd.DataFrame({"both": column, "forward": column // 9, "reverse": column - column // 9})
+    return "".join(f"{name}\t5\t5\t5\n" for name in STAR_ROWS) + tsv(table, header=False)
+
+
+def gdc(column, ids):
+    others = dict.fromkeys(["unstranded", "stranded_first", "stranded_second"], column * 2)
+    measures = {**others, "tpm_unstranded": column, "fpkm_unstranded": 1.5, "fpkm_uq_unstranded": 2.5}
+    table = before(pd.DataFrame(measures), gene_name=column.index, gene_type="protein_coding")
+    header, body = tsv(table.rename(ids.ensembl + ".3"), "gene_id").split("\n", 1)
+    summary = "".join(f"{name}\t\t\t5\t5\t5\t\t\t\n" for name in STAR_ROWS)
+    return f"# gene-model: GENCODE v36\n{header}\n{summary}{body}"
+
+
+def rsem(column, ids):
+    lengths = {"transcript_id(s)": "ENST01,ENST02", "length": 1500.5, "effective_length": 1300.25}
+    return tsv(pd.DataFrame({**lengths, "expected_count": column * 2, "TPM": column, "FPKM": 0.5}), "gene_id")
+
+
+def salmon(column, ids):
+    table = pd.DataFrame({"Length": 1500, "EffectiveLength": 1300.5, "TPM": column / 2, "NumReads": 3})
+    return tsv(pd.concat([table.rename(lambda gene, k=k: f"tx{k}_{gene}") for k in "ab"]), "Name")
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "unit"),
+    [
+        (htseq, "{}.htseq.counts", "counts"),
+        (star, "{}_ReadsPerGene.out.tab", "counts"),
+        (gdc, "{0}/{0}.rna_seq.augmented_star_gene_counts.tsv", "tpm"),
+        (rsem, "{}.genes.results", "tpm"),
+        (lambda column, ids: tsv(column.rename("value")[::-1], "gene"), "{}.tsv", None),
+    ],
+)
+def test_one_file_a_sample(write, name, unit, counts, ids, save, tmp_path):
+    paths = [save(write(counts[sample], ids), name.format(sample)) for sample in counts]
+    sheet = save("id,dose\ndose_2,2\nctrl,0\ndose_1,1\nspare,9\n", "sheet.csv")
+    for source in (paths, tmp_path):
+        bulk = read_bulk(source, samples=sheet)
+        assert_holds(bulk, counts)
+        assert (bulk.n_vars, bulk.uns["read"].get("unit"), bulk.obs["dose"].tolist()) == (12, unit, [0, 1, 2])
+    assert read_bulk(paths[0]).shape == (1, 12)
+
+
+def test_measure_picks_a_column(counts, ids, save):
+    path = save(rsem(counts["ctrl"], ids), "ctrl.genes.results")
+    bulk = read_bulk(path, measure="counts")
+    assert_holds(bulk, counts[["ctrl"]] * 2)
+    assert (bulk.uns["read"]["unit"], bulk.var["length"].iloc[0]) == ("counts", 1300.25)
+    with pytest.raises(InputError, match=r"measure=.*'expected_count'"):
+        read_bulk(path, measure="reads")
+
+
+def test_transcripts_need_a_table(counts, ids, save, tmp_path):
+    for sample in counts:
+        save(salmon(counts[sample], ids), f"{sample}/quant.sf")
+    bulk = read_bulk(tmp_path)
+    with pytest.raises(InputError, match="transcript-to-gene"):
+        match_genes(counts[[]], bulk.var)
+    assert_holds(bulk, counts, gene_map={name: name[4:] for name in bulk.var_names})
+
+
+def test_a_gene_that_one_file_lacks_is_missing(counts, save):
+    paths = [save(counts[["ctrl"]].to_csv(), "a.csv"), save(counts[["dose_1"]].drop("CD4").to_csv(), "b.csv")]
+    np.testing.assert_array_equal(read_bulk(paths)[:, "CD4"].X.ravel(), [counts.loc["CD4", "ctrl"], np.nan])
+
+
+def test_files_of_different_layouts_are_refused(counts, ids, save):
+    with pytest.raises(InputError, match="one layout"):
+        read_bulk([save(star(counts["ctrl"], ids), "a.tab"), save(rsem(counts["ctrl"], ids), "b.results")])
+
+
+def test_gzip_xlsx_and_turned_h5ad(counts, tmp_path):
+    counts.to_csv(tmp_path / "a.csv.gz")
+    AnnData(counts.astype(np.float32)).write_h5ad(tmp_path / "a.h5ad")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["Three samples"]}).to_excel(book, sheet_name="notes", index=False)
+        counts.to_excel(book, sheet_name="counts", startrow=2, startcol=1)
+    for name in ("a.csv.gz", "a.h5ad", "a.xlsx"):
+        assert_holds(read_bulk(tmp_path / name), counts)
+
+
+def test_two_worksheets_need_a_choice(counts, tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        counts.to_excel(book, sheet_name="raw")
+        (counts / 4).to_excel(book, sheet_name="scaled")
+    with pytest.raises(InputError, match=r"sheet=.*'raw', 'scaled'"):
+        read_bulk(tmp_path / "a.xlsx")
+    assert_holds(read_bulk(tmp_path / "a.xlsx", sheet="scaled"), counts / 4)
+
+
+@pytest.mark.parametrize("turn", [False, True])
+def test_names_decide_orientation_and_shape_does_not(turn, counts, save):
+    wide = pd.DataFrame(np.arange(12 * 60).reshape(12, 60), counts.index, [f"{i:03}" for i in range(60)])
+    assert_holds(read_bulk(save((wide.T if turn else wide).to_csv())), wide)
+
+
+def test_unknown_names_need_an_orientation(save):
+    path = save(",xa,xb,xc\nya,1,2,3\nyb,4,5,6\n")
+    with pytest.raises(InputError, match="orientation="):
+        read_bulk(path)
+    assert list(read_bulk(path, orientation="samples_in_rows").obs_names) == ["ya", "yb"]
+
+
+def test_a_sample_sheet_joins_by_name(save):
+    path = save("gene,007,NA,7\nCD4,1,2,3\nLYZ,4,5,6\n")
+    obs = read_bulk(path, samples=save("My study\n\nCD4/CD8;id\n0.5;7\n1.5;NA\n2.5;007\n", "s.csv")).obs
+    assert obs.to_dict() == {"CD4_CD8": {"007": 2.5, "NA": 1.5, "7": 0.5}}
+    frame = pd.DataFrame({"group": list("abc")}, index=["7", "007", "NA"])
+    assert read_bulk(path, samples=frame).obs["group"].tolist() == list("bca")
+    for sheet, cause in [(frame[:2], "no row for 'NA'"), (frame.iloc[[0, 0, 1, 2]], "'7'"), (frame[:0], "No column")]:
+        with pytest.raises(InputError, match=cause):
+            read_bulk(path, samples=sheet)
