@@ -11,7 +11,7 @@ from scdeconv._messages import InputError, check_choice
 Scale = Literal["auto", "linear", "log2", "log2p1", "log1p"]
 
 ROWS_INSPECTED = 128
-_LARGEST_LOG = 32  # 2^32 is past any count or intensity
+LARGEST_LOG = 32  # 2^32 is past any count or intensity
 # A tail is the maximum over the 90th percentile: 2 to 4 for real logs, 10 to 1,000 for real linear values.
 _SHORT_TAIL, _LONG_TAIL = 5, 9
 _LN_BASE = {"log2": np.log(2), "log2p1": np.log(2), "log1p": 1.0}
@@ -30,7 +30,7 @@ def resolve_scale(values: Any, declared: str = "auto", *, what: str, log1p: Mapp
             f"The values of {what} look scaled or centred, as z-scores are, and no scale= can undo that. "
             "Give counts, TPM or intensities, or their logs."
         )
-    if known.min() < 0 and known.max() > _LARGEST_LOG:
+    if known.min() < 0 and known.max() > LARGEST_LOG:
         raise InputError(
             f"There are negative values in {what} (down to {known.min():.3g}) among linear ones. Give the values "
             "from before any batch correction, or set the negative ones to 0 if a background was subtracted."
@@ -104,7 +104,7 @@ def _pack_left(rows: sparse.csr_matrix) -> np.ndarray:
 
 
 def _is_centred(rows: np.ndarray, known: np.ndarray) -> bool:
-    """Logs below zero are spread wide and differ by gene. Centred values crowd zero, or cancel within each gene."""
+    """Tell centred values, which crowd zero or cancel within each gene, from logs that merely go below zero."""
     if (known < 0).mean() < 0.15:
         return False
     low, middle, high = np.quantile(known, [0.25, 0.5, 0.75])
@@ -116,10 +116,8 @@ def _judge(rows: np.ndarray, nonzero: np.ndarray, what: str) -> str | None:
     """Return the scale that the values prove, if any."""
     if nonzero.min() > 0 and is_whole(nonzero):
         return "linear"
-    if nonzero.max() > _LARGEST_LOG:
-        small = rows[np.nanmax(rows, axis=1) <= _LARGEST_LOG]
-        if any(_looks_logged(row[row > 0], at_least=2000) for row in small):
-            raise InputError(f"Some rows of {what} look logged and others linear. Put them all on one scale.")
+    _refuse_mixed([row[row > 0] for row in rows], what)
+    if nonzero.max() > LARGEST_LOG:
         return "linear"
     logs = ["log2"] if nonzero.min() < 0 else ["log2p1", "log1p"]
     linear = {scale: to_linear(rows, scale) for scale in logs}
@@ -128,13 +126,22 @@ def _judge(rows: np.ndarray, nonzero: np.ndarray, what: str) -> str | None:
     sums_tell = len(rows) > 2 and not _is_constant(np.nansum(np.power(1.5, rows), axis=1), 3e-3)
     for scale in logs:
         round_total = 10 ** np.clip(np.rint(np.log10(totals[scale][0] + 1)), 4, 6)
-        if _is_constant(np.append(totals[scale], round_total), 1e-3) and nonzero.max() > 1:
-            return scale
-        if sums_tell and _is_constant(totals[scale], 1e-3) and nonzero.max() > 1:
+        sums = totals[scale] if sums_tell else np.append(totals[scale], round_total)
+        if nonzero.max() > 1 and _is_constant(sums, 1e-3):
             return scale
         if scale != "log2" and _steps_like_counts(linear[scale]):
             return scale
     return None
+
+
+def _refuse_mixed(rows: list[np.ndarray], what: str) -> None:
+    """Catch two data sets that were joined with only one of them logged."""
+    has_counts = sum(len(row) >= 50 and is_whole(row) for row in rows) > len(rows) / 10
+    if has_counts or any(row.max(initial=0) > LARGEST_LOG for row in rows):
+        # A shallow cell that was normalised can pass for a log, but not beside counts or with thousands of genes.
+        at_least = 50 if has_counts else 2000
+        if any(_looks_logged(row, at_least=at_least) for row in rows):
+            raise InputError(f"Some rows of {what} look logged and others linear. Put them all on one scale.")
 
 
 def _is_constant(totals: np.ndarray, tolerance: float) -> bool:
@@ -142,7 +149,7 @@ def _is_constant(totals: np.ndarray, tolerance: float) -> bool:
 
 
 def _steps_like_counts(linear: np.ndarray) -> bool:
-    """Counts times one factor a row are whole multiples of the row's smallest value."""
+    """Tell whether values are whole multiples of their row's smallest, as counts times any factor are."""
     steps = linear / np.min(linear, axis=1, where=linear > 0, initial=np.inf, keepdims=True)
     steps = steps[(steps > 1.05) & (steps < 20) & (linear > 0.3)]  # near zero every base gives the same ratios
     return len(steps) >= 30 and (np.abs(steps - np.rint(steps)) < 0.04).mean() > 0.9
@@ -156,7 +163,7 @@ def _tail(values: np.ndarray) -> float:
 def _looks_logged(positive: np.ndarray, *, at_least: int) -> bool:
     if len(positive) < at_least or is_whole(positive):
         return False
-    return 4 < positive.max() <= _LARGEST_LOG and _tail(positive) < _SHORT_TAIL
+    return 4 < positive.max() <= LARGEST_LOG and _tail(positive) < _SHORT_TAIL
 
 
 def _check_declared(declared: str, found: str | None, rows: np.ndarray, known: np.ndarray, what: str) -> None:
@@ -167,8 +174,11 @@ def _check_declared(declared: str, found: str | None, rows: np.ndarray, known: n
         problem = f"prove to be {found!r}. Leave scale='auto'"
     elif declared == "linear":
         if not found and rows.shape[1] >= 100 and _looks_logged(known[known > 0], at_least=100):
-            problem = f"look logged, with no long tail and none above {known.max():.3g}. Set {_LOG_CHOICES}"
-    elif known.max() > _LARGEST_LOG:
+            problem = (
+                f"look logged, with no long tail and none above {known.max():.3g}. Set {_LOG_CHOICES}; "
+                "or multiply them by 1,000 if they truly are linear"
+            )
+    elif known.max() > LARGEST_LOG:
         problem = f"reach {known.max():.3g}, which no log does. Set scale='linear'"
     elif found == "linear" and len(known) >= 200:
         problem = "are whole numbers, as counts are. Set scale='linear'"

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from scdeconv._matrix.storage import wrap_csr
 from scdeconv._messages import InputError
-from scdeconv._scale import to_linear
+from scdeconv._scale import LARGEST_LOG, to_linear
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,9 @@ class Decoder:
             block = to_linear(block, "log2")
         chunk = self._checked(as_float_csr(block))
         if self.scale in ("log2p1", "log1p"):
+            if chunk.data.max(initial=0) > LARGEST_LOG:
+                raise InputError(f"Most of {self.slot} is logged, but some values are too large to be. Use one scale.")
             chunk = with_data(chunk, to_linear(chunk.data, self.scale))
-            chunk = self._checked(chunk)  # a count among logs overflows
         return chunk if self.usual_total is None else recover_counts(chunk, self.usual_total)
 
     def _checked(self, chunk: sparse.csr_matrix) -> sparse.csr_matrix:
