@@ -17,7 +17,7 @@ def solve(signature: np.ndarray, bulk: np.ndarray) -> Solution:
     # The squared error, less the sample's own sum of squares, which is the same for every nu.
     errors = (shares * (shares @ (signature.T @ signature) - 2 * bulk[:, None] @ signature)).sum(axis=2)
     best = np.nan_to_num(errors, nan=np.inf).argmin(axis=1)
-    return Solution(shares[np.arange(len(bulk)), best], converged.all(axis=1), iterations.sum(axis=1))
+    return Solution(shares[np.arange(len(bulk)), best], np.asarray(converged.all(axis=1)), iterations.sum(axis=1))
 
 
 def p_values(
