@@ -1,0 +1,55 @@
+"""A result's fractions, and which of their labels make up each broad type."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import pandas as pd
+from anndata import AnnData
+from pandas.api.types import is_list_like
+
+from scdeconv import _slots
+from scdeconv._messages import InputError, check_choice, listed
+
+Grouping: TypeAlias = Mapping[Any, Any] | pd.Series
+
+
+def load_shares(bulk: AnnData, key: str, quantity: str) -> pd.DataFrame:
+    """Copy the cell fractions or the RNA shares of a deconvolution."""
+    check_choice("quantity", quantity, ("cells", "rna"))
+    return _slots.load_table(bulk, key + (_slots.RNA if quantity == "rna" else ""))
+
+
+def membership(labels: Iterable[object], groups: Grouping | None, *, keep_rest: bool = False) -> pd.DataFrame:
+    """Return labels x groups of 0 and 1, so that `fractions @ membership` sums the labels of each group.
+
+    `groups` is `{group: [labels]}` or `{label: group}`. A label that it does not name is in no group, or with
+    `keep_rest` in the group of its own name.
+    """
+    labels = [str(label) for label in labels]
+    group_of: dict[str, str] = {}
+    for label, group in _pairs(set(labels), groups):
+        if group_of.setdefault(label, group) != group:
+            raise InputError(f"groups= puts {label!r} in both {group_of[label]!r} and {group!r}. Keep it in one.")
+    if absent := [label for label in group_of if label not in labels]:
+        raise InputError(f"groups= names {listed(absent)}, which the fractions lack. Use these: {listed(labels, 40)}.")
+    if keep_rest:
+        group_of |= {label: label for label in labels if label not in group_of}
+    table = {group: [int(group_of.get(label) == group) for label in labels] for group in group_of.values()}
+    return pd.DataFrame(table, index=labels)
+
+
+def _pairs(labels: set[str], groups: Grouping | None) -> list[tuple[str, str]]:
+    """Read either form as (label, group)."""
+    if groups is None:
+        return []
+    if not isinstance(groups, Mapping | pd.Series) or not len(groups):
+        raise InputError("groups= must be a mapping such as {'T': ['CD4 T', 'CD8 T']} or {'CD4 T': 'T', 'CD8 T': 'T'}.")
+    members = [(key, list(value) if is_list_like(value) else [value]) for key, value in groups.items()]
+    if empty := [key for key, values in members if all(map(pd.isna, values))]:
+        raise InputError(f"groups= gives nothing for {listed(empty)}. Fill that in, or leave it out.")
+    pairs = [(str(key), str(value)) for key, values in members for value in values]
+    has_lists = any(is_list_like(value) for _, value in groups.items())
+    # Without lists, the labels are the side that has fewer strangers.
+    if has_lists or sum(value in labels for _, value in pairs) > sum(key in labels for key, _ in pairs):
+        return [(value, key) for key, value in pairs]
+    return pairs
