@@ -26,6 +26,7 @@ def search(values: np.ndarray, step: int | None = None) -> tuple[np.ndarray, np.
         if least * _GRAM_LIMIT**2 > greatest:
             conditions[k] = np.sqrt(greatest / least)
         else:
-            triangle, in_triangle = np.linalg.qr(np.vstack([triangle, values[in_triangle:size]]), mode="r"), size
+            stacked = np.vstack([triangle, values[in_triangle:size]])
+            triangle, in_triangle = np.asarray(np.linalg.qr(stacked, mode="r")), size
             conditions[k] = np.linalg.cond(triangle)
     return sizes, conditions

@@ -90,7 +90,7 @@ def compare_to(shares: np.ndarray, contrast: Contrast, baseline: np.ndarray) -> 
     n_others = baseline.sum() - baseline
     ratios = logs - ((logs @ baseline)[:, None] - logs * baseline) / np.maximum(n_others, 1)
     ratios *= (n_others > 0) & detected.any(axis=0)
-    return contrast.test(ratios, has_zeros=~detected.all(axis=0))
+    return contrast.test(ratios, has_zeros=detected.sum(axis=0) < len(shares))
 
 
 def _fill_zeros(logs: np.ndarray, detected: np.ndarray) -> np.ndarray:

@@ -27,8 +27,9 @@ _RELATIVE_GAP = 1e-8  # of |w|^2
 _LEAST_GAP = 1e-16  # ends a fit whose weights are all 0
 _TO_BOUNDARY = 0.995
 
-# What is kept for each hinge, in an array of these x sides x genes.
-_LOW, _HIGH, _SLACK, _EXCESS, _CURVATURE, _MULTIPLIER_STEP, _SLACK_STEP, _EXCESS_STEP = range(8)
+# Hinges are an array of these x sides x genes; with the sides first, the loops run at under half the speed.
+# The last three are the steps of the multiplier, the slack and the excess.
+_LOW, _HIGH, _SLACK, _EXCESS, _CURVATURE, _MOVE, _SLACK_STEP, _EXCESS_STEP = range(8)
 
 
 def fit_svr(
@@ -135,8 +136,7 @@ def _factorise_normal(
     for g in range(n_genes):
         by_gene[g] = 0.0
     for side in range(hinges.shape[1]):
-        low, high, slack, excess = hinges[_LOW, side], hinges[_HIGH, side], hinges[_SLACK, side], hinges[_EXCESS, side]
-        curvature = hinges[_CURVATURE, side]
+        low, high, slack, excess, curvature, _, _, _ = _unpack(hinges, side)
         for g in range(n_genes):
             curvature[g] = low[g] * high[g] / (slack[g] * high[g] + excess[g] * low[g])
             by_gene[g] += curvature[g]
@@ -163,9 +163,7 @@ def _aim(centre: float, correct: bool, hinges: np.ndarray, by_gene: np.ndarray) 
     for g in range(len(by_gene)):
         by_gene[g] = 0.0
     for side in range(hinges.shape[1]):
-        low, high, slack, excess = hinges[_LOW, side], hinges[_HIGH, side], hinges[_SLACK, side], hinges[_EXCESS, side]
-        curvature, move = hinges[_CURVATURE, side], hinges[_MULTIPLIER_STEP, side]
-        slack_step, excess_step = hinges[_SLACK_STEP, side], hinges[_EXCESS_STEP, side]
+        low, high, slack, excess, curvature, move, slack_step, excess_step = _unpack(hinges, side)
         sign = 1.0 - 2 * side
         for g in range(len(by_gene)):
             to_slack, to_excess = -slack[g], -excess[g]
@@ -184,9 +182,7 @@ def _follow(fit_step: np.ndarray, tube_step: float, hinges: np.ndarray) -> tuple
     """Complete each hinge's step. Return the share of it that stays inside the bounds, and the gap's second order."""
     steepest, second_order = np.float64(_TO_BOUNDARY).view(np.int64), 0.0
     for side in range(hinges.shape[1]):
-        low, high, slack, excess = hinges[_LOW, side], hinges[_HIGH, side], hinges[_SLACK, side], hinges[_EXCESS, side]
-        curvature, move = hinges[_CURVATURE, side], hinges[_MULTIPLIER_STEP, side]
-        slack_step, excess_step = hinges[_SLACK_STEP, side], hinges[_EXCESS_STEP, side]
+        low, high, slack, excess, curvature, move, slack_step, excess_step = _unpack(hinges, side)
         sign = 1.0 - 2 * side
         for g in range(len(fit_step)):
             change = curvature[g] * (slack_step[g] - excess_step[g] - sign * fit_step[g] - tube_step)
@@ -205,9 +201,7 @@ def _advance(length: float, hinges: np.ndarray) -> float:
     """Take that share of each hinge's step, and return the new gap."""
     gap = 0.0
     for side in range(hinges.shape[1]):
-        low, high, slack, excess = hinges[_LOW, side], hinges[_HIGH, side], hinges[_SLACK, side], hinges[_EXCESS, side]
-        move = hinges[_MULTIPLIER_STEP, side]
-        slack_step, excess_step = hinges[_SLACK_STEP, side], hinges[_EXCESS_STEP, side]
+        low, high, slack, excess, _, move, slack_step, excess_step = _unpack(hinges, side)
         for g in range(len(low)):
             low[g] += length * move[g]
             high[g] -= length * move[g]
@@ -215,3 +209,11 @@ def _advance(length: float, hinges: np.ndarray) -> float:
             excess[g] += length * excess_step[g]
             gap += low[g] * slack[g] + high[g] * excess[g]
     return gap
+
+
+@kernel
+def _unpack(hinges: np.ndarray, side: int) -> tuple[np.ndarray, ...]:
+    """Split one side's hinges into their rows."""
+    state = hinges[_LOW, side], hinges[_HIGH, side], hinges[_SLACK, side], hinges[_EXCESS, side]
+    steps = hinges[_MOVE, side], hinges[_SLACK_STEP, side], hinges[_EXCESS_STEP, side]
+    return (*state, hinges[_CURVATURE, side], *steps)
