@@ -47,7 +47,7 @@ def test_any_two_kinds_of_id_match(reference, bulk):
     [
         (["MARCH1", "SEPTIN2"], ["MARCHF1", "SEPT2"], ["MARCH1", "SEPTIN2"]),
         (["MARCH1"], ["MARCHF1", "MARCH1"], [None, "MARCH1"]),
-        (["CD4"], ["CD4", "CD4-1", "CD4"], ["CD4"] * 3),
+        (["CD4"], ["CD4", "CD4-1", "CD4-2", "CD4", "CD4-18"], [*["CD4"] * 4, None]),
         (["NKX2", "NKX2-1"], ["NKX2", "NKX2-1"], ["NKX2", "NKX2-1"]),
         (["AC069544.1"], ["AC069544.2", "AC069544", "AC069544.1"], [None, None, "AC069544.1"]),
         (["CD99"], ["ENSG00000002586.20", "ENSG00000002586.20_PAR_Y"], ["CD99", "CD99"]),
@@ -89,6 +89,8 @@ def test_species_are_crossed_only_on_request():
             matched(MOUSE, human)
     assert matched(MOUSE, ENSEMBL, gene_map="orthologs")[2:] == MOUSE[2:]
     assert matched(MOUSE, SYMBOLS, gene_map=dict(zip(SYMBOLS, MOUSE, strict=True))) == MOUSE
+    with pytest.raises(InputError, match=r"human.*mouse"):
+        matched(SYMBOLS, [f"{i}_at" for i in range(50)], gene_map={"1_at": "Cd3e", "2_at": "Ms4a1"})
 
 
 @pytest.mark.parametrize(
@@ -156,10 +158,14 @@ def test_symbols_and_lengths(tmp_path):
     np.testing.assert_array_equal(gene_lengths(var(ENSEMBL)), gene_lengths(var(SYMBOLS)))
     titin, globin, spike = gene_lengths(var(["TTN", "HBB", "spike"]))
     assert (titin > 50_000, 600 < globin < 650, np.isnan(spike)) == (True, True, True)
-    (tmp_path / "lengths.csv").write_text("gene,length\nTP53,7\nCD3E,5\n")
-    own = var(ENSEMBL, length=[5, 0, np.nan, 7])
-    for source in (None, "length", {"TP53": 7, "CD3E": 5}, tmp_path / "lengths.csv"):
-        np.testing.assert_array_equal(gene_lengths(own, source), [5, np.nan, np.nan, 7])
+    (tmp_path / "lengths.csv").write_text("length,gene\n700,TP53\n500,CD3E\nNA,LYZ\n")
+    own = var(ENSEMBL, length=[500, 0, np.nan, 700])
+    for source in (None, "length", {"TP53": 700, "CD3E": 500}, tmp_path / "lengths.csv"):
+        np.testing.assert_array_equal(gene_lengths(own, source), [500, np.nan, np.nan, 700])
+    for cell in ("1.300", "1,300"):
+        (tmp_path / "lengths.csv").write_text(f"gene;length\nTP53;700\nCD3E;{cell}\n")
+        with pytest.raises(InputError, match="'CD3E'"):
+            gene_lengths(own, tmp_path / "lengths.csv")
     for source in ("width", {"x": 1}, {"TP53": -1}, 3):
         with pytest.raises(InputError, match="gene_length="):
             gene_lengths(own, source)

@@ -201,7 +201,7 @@ def test_unknown_names_need_an_orientation(save):
 
 def test_a_sample_sheet_joins_by_name(save):
     path = save("gene,007,NA,7\nCD4,1,2,3\nLYZ,4,5,6\n")
-    obs = read_bulk(path, samples=save("My study\n\nCD4/CD8;id\n0.5;7\n1.5;NA\n2.5;007\n", "s.csv")).obs
+    obs = read_bulk(path, samples=save("sep=;\nMy study\n\nCD4/CD8;id\n9;8\n0,5;7\n1,5;NA\n2,5;007\n", "s.csv")).obs
     assert obs.to_dict() == {"CD4_CD8": {"007": 2.5, "NA": 1.5, "7": 0.5}}
     frame = pd.DataFrame({"group": list("abc")}, index=["7", "007", "NA"])
     assert read_bulk(path, samples=frame).obs["group"].tolist() == list("bca")

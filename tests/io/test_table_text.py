@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from scdeconv import InputError
-from scdeconv.io import _table, read_bulk, read_signature
+from scdeconv.io import _body, read_bulk, read_signature
 
 SAVED = {
     "tabs": lambda t: t.to_csv(sep="\t"),
@@ -48,6 +48,8 @@ def test_another_way_of_saving_gives_the_same_table(way, n_columns, read, counts
         ("gene,a,a\nCD4,1,2\n", "same sample: 'a'"),
         ("gene,a,,c\nCD4,1,2,3\n", "Column 3"),
         ("gene,a\nCD4,1,2\nLYZ,3,4\n", "lacks a column's name"),
+        ("gene,b\n1.5,2\n2.5,3\n", "column of gene names"),
+        ("gene,a\n,1\n,2\n", "column of gene names"),
         ("CD4,1,2\nLYZ,3,4\n", "no header"),
         ("gene,a,b\nCD4,1,2\nLYZ,3\nTP53,5,6\n", "'LYZ' on line 3"),
         ("gene,a,b\nCD4,1,2,9\nLYZ,3,4\nTP53,5,6\n", "'CD4' on line 2"),
@@ -88,8 +90,13 @@ def test_names_stay_text_and_gaps_stay_missing(save):
     assert bulk.uns["read"]["damaged"] == "'1-Mar'"
 
 
+def test_a_sample_is_not_taken_for_a_comment_or_a_coordinate(save):
+    assert list(read_bulk(save("# note\nsample,CD4,LYZ\n#1,1,2\n# note\n#2,3,4\n")).obs_names) == ["#1", "#2"]
+    assert list(read_bulk(save("gene,Start,End,Length\nCD4,1,2,900\n")).obs_names) == ["Start", "End"]
+
+
 def test_chunks_add_up_and_a_late_fault_is_named(save, monkeypatch):
-    monkeypatch.setattr(_table, "_CELLS_PER_CHUNK", 1)
+    monkeypatch.setattr(_body, "_CELLS_PER_CHUNK", 1)
     table = pd.DataFrame(np.random.default_rng(0).random((700, 2)), [f"gene{i}" for i in range(700)], ["a", "b"])
     np.testing.assert_allclose(read_bulk(save(table.to_csv())).X, table.T)
     for row in (550, 599, 600, 601, 699):

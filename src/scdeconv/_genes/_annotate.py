@@ -79,4 +79,15 @@ def _read_lengths(path: str | PathLike[str]) -> pd.Series:
     columns = [i for i, name in enumerate(table.columns) if "length" in str(name).lower()]
     if not columns and table.shape[1] > 2:
         raise InputError(f"{path} has no column called 'length' among {listed(table.columns)}. Name one so.")
-    return table.iloc[:, columns[0] if columns else 1].set_axis(table.iloc[:, 0])
+    at = columns[0] if columns else 1
+    cells = table.iloc[:, at].set_axis(table.iloc[:, 0 if at else 1]).dropna().astype(str).str.strip()
+    cells = cells[~cells.str.lower().isin(["", "na", "nan"])]
+    bases = pd.to_numeric(cells, errors="coerce")
+    # Few genes are shorter than a read, so many such lengths mean that 1.300 was written for 1300.
+    wrong = bases.isna() | (bases.between(1, 20) if bases.between(1, 20).mean() > 0.25 else False)
+    if wrong.any():
+        raise InputError(
+            f"In {path}, the length of {cells.index[wrong][0]!r} is {cells[wrong].iloc[0]!r}. "
+            "Write lengths in bases, as plain numbers with no mark between the thousands."
+        )
+    return bases

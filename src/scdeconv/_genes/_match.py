@@ -1,8 +1,7 @@
 """Find the genes that a reference and a bulk table share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product, repeat
+from itertools import compress, product, repeat
 
 import numpy as np
 import pandas as pd
@@ -73,40 +72,41 @@ def _two_species(sides: tuple[Names, Names]) -> bool:
 def _pair(sides: tuple[Names, Names], *, orthologs: bool, mapped: bool) -> _Pairing:
     """Match in rounds of ever looser names. A row that one round has matched is out of the later ones."""
     genes = (np.full(len(sides[0].given), -1), np.full(len(sides[1].given), -1))
-    rounds = ["exact", "folded", "old"]
+    rounds = ["exact", "folded", "renamed"]
     if _two_species(sides):
-        rounds = ["ortholog", "old", "folded"] if orthologs else ["exact"] if mapped else []
+        rounds = ["folded", "renamed"] if orthologs else ["exact"] if mapped else []
     elif all(side.kind == "number" and side.given == as_text(range(len(side.given))) for side in sides):
         # These are positions, which AnnData gives to genes without names.
         rounds = ["exact"] if len(genes[0]) == len(genes[1]) else []
-    plain = [np.array(side.plain, dtype=object) for side in sides]
-    counts = {}
+    keys, rows, counts = [side.plain for side in sides], [np.arange(len(found)) for found in genes], {}
     for offset, way in enumerate(rounds):
-        rows = [np.flatnonzero(found < 0) for found in genes]
-        if not (len(rows[0]) and len(rows[1])):
+        if not all(keys):
             break
-        reference, bulk = _keys(sides, [names[left].tolist() for names, left in zip(plain, rows, strict=True)], way)
-        number = dict(zip(reference, range(len(reference)), strict=True)) | {"": -1}
-        found = [np.fromiter(map(number.get, keys, repeat(-1)), np.int64, len(keys)) for keys in (reference, bulk)]
-        shared = np.zeros(len(reference) + 1, dtype=bool)
+        keys = [_loosen(names, way, sides[i], sides[1 - i]) for i, names in enumerate(keys)]
+        number = dict(zip(keys[0], range(len(keys[0])), strict=True)) | {"": -1}
+        found = [np.fromiter(map(number.get, names, repeat(-1)), np.int64, len(names)) for names in keys]
+        shared = np.zeros(len(keys[0]) + 1, dtype=bool)
         shared[found[1]] = True
         shared[-1] = False
-        for side_genes, left, numbers in zip(genes, rows, found, strict=True):
-            side_genes[left] = np.where(shared[numbers], numbers + offset * len(genes[0]), -1)
+        for i, numbers in enumerate(found):
+            hit = shared[numbers]
+            genes[i][rows[i][hit]] = numbers[hit] + offset * len(genes[0])
+            keys[i], rows[i] = list(compress(keys[i], (~hit).tolist())), rows[i][~hit]
         counts[way] = int(shared.sum())
     return _Pairing(sides, genes, sum(counts.values()), counts.get("exact", 0))
 
 
-def _keys(sides: tuple[Names, Names], names: list[list[str]], way: str) -> Iterator[list[str]]:
-    """Yield what each side's names are compared by in one round."""
-    for side, other, keys in zip(sides, sides[::-1], names, strict=True):
-        species = side.species or other.species
-        if way != "exact":
-            keys = side.folded(keys, species)
-        if species and way in ("old", "ortholog"):
-            renamed = lookup(species, "ortholog" if species == "mouse" and _two_species(sides) else "old")
-            keys = [fold(renamed[key]) if key in renamed else key for key in keys]
-        yield keys
+def _loosen(names: list[str], way: str, side: Names, other: Names) -> list[str]:
+    """Turn the names of the last round into those of this one."""
+    species = side.species or other.species
+    if way == "folded":
+        names = side.folded(names, species)
+    # A mouse gene's ortholog goes before a human gene that only has the same letters.
+    to_human = species == "mouse" and other.species == "human"
+    if species and way == ("folded" if to_human else "renamed"):
+        renamed = lookup(species, "ortholog" if to_human else "old")
+        names = [fold(renamed[name]) if name in renamed else name for name in names]
+    return names
 
 
 def _record(pairing: _Pairing) -> dict[str, str | int]:
@@ -142,6 +142,6 @@ def _explain(best: _Pairing, tried: list[_Pairing], *, transcripts: bool) -> str
     elif "number" in kinds:
         remedy = "Row numbers name no genes: put the names in var_names. For numbered probes, pass gene_map=."
     return (
-        f"{problem}. The reference has {len(reference.given):,}, such as {listed(reference.given[:4])}; "
-        f"the bulk has {len(bulk.given):,}, such as {listed(bulk.given[:4])}. {remedy}"
+        f"{problem}. The reference has {len(reference.given):,}, such as {reference.examples}; "
+        f"the bulk has {len(bulk.given):,}, such as {bulk.examples}. {remedy}"
     )

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pandas as pd
 
 from scdeconv._genes._tables import SPECIES, fold, lookup
+from scdeconv._messages import listed
 
 # Headers of columns that name genes, in lower case and without punctuation.
 ID_COLUMNS = re.compile(
@@ -31,6 +32,7 @@ _DATE = re.compile(
 _NO_GENE = ("---", "NA", "N/A", "nan", "None", "null", "<NA>", "?", "-")
 _JOINED = re.compile(r"(?P<symbol>.+?)[_|:](?P<id>ENS[A-Z]*G\d{6,}[.\d]*|(?<=\|)\d+)")
 _JOINED_ID_FIRST = re.compile(r"(?P<id>ENS[A-Z]*G\d{6,}[.\d]*)[_|:](?!PAR_Y|\d+$)(?P<symbol>.+)")
+_HAS_ENSEMBL = re.compile(r"ENS[A-Z]*[GT]\d+[._]")
 _COPY = re.compile(r"-\d{1,4}\n")
 # Families that only one of the two species has, to tell them apart when the letter case does not.
 _MOUSE_ONLY = re.compile(r".*\dRIK|GM\d{3,}|H2-.*|ZFP\d{3}|OLFR\d+")
@@ -38,7 +40,8 @@ _HUMAN_ONLY = re.compile(r"HLA-.*|ZNF\d+|C\d+ORF\d+|LINC\d+")
 
 
 def _sample(names: Sequence[str]) -> list[str]:
-    return [name for name in names[:: len(names) // 400 + 1] if name]
+    named = names if all(names) else list(filter(None, names))
+    return list(named[:: len(named) // 400 + 1])
 
 
 def _share_in(names: Sequence[str], known: Mapping[str, str]) -> float:
@@ -82,6 +85,11 @@ class Names:
     column: str
     given: list[str]
 
+    @property
+    def examples(self) -> str:
+        """A few names, for a message."""
+        return listed(islice(filter(None, self.given), 4))
+
     @cached_property
     def kind(self) -> str:
         """One of symbol, ensembl, entrez, transcript, probe and number."""
@@ -123,14 +131,17 @@ class Names:
     def plain(self) -> list[str]:
         """Each name without a version or scanpy's `-1`; empty where it names no single gene."""
         text = "\n".join(self.given) + "\n"
-        names = unversioned(self.given) if "ENS" in text or self.kind != "symbol" else self.given
+        names = unversioned(self.given) if _HAS_ENSEMBL.search(text) or self.kind != "symbol" else self.given
         changes = dict.fromkeys([*_NO_GENE, *self.damaged], "")
         if "///" in text:
             changes |= {name: _single(name) for name in names if "///" in name}
         if copies := [text[text.rfind("\n", 0, end.start()) + 1 : end.end() - 1] for end in _COPY.finditer(text)]:
             present, real = set(names), lookup(self.species, "names") if self.species else {}
-            originals = ((name, name.rpartition("-")[0]) for name in copies if fold(name) not in real)
-            changes |= {name: original for name, original in originals if original in present}
+            for name in copies:
+                original, _, copy = name.rpartition("-")
+                in_sequence = copy == "1" or f"{original}-{int(copy) - 1}" in present
+                if original in present and in_sequence and fold(name) not in real:
+                    changes[name] = changes.get(original, original)
         return list(map(changes.get, names, names))
 
     def folded(self, names: list[str], species: str | None) -> list[str]:
@@ -159,14 +170,22 @@ def _single(name: str) -> str:
     return genes.pop() if len(genes) == 1 else ""
 
 
+def _translated(own: Names, gene_map: Mapping[str, str]) -> tuple[str, list[str]]:
+    found = list(map(gene_map.get, own.given, map(gene_map.get, own.plain)))
+    if not any(found):
+        return own.column, own.given
+    # A probe or a transcript that the map lacks names no gene. Any other name still may.
+    rest = [""] * len(found) if own.kind in ("probe", "transcript") else own.given
+    return f"{own.column} through gene_map", [old if new is None else new for new, old in zip(found, rest, strict=True)]
+
+
 def namings(var: pd.DataFrame, gene_map: Mapping[str, str] | None = None) -> Iterator[Names]:
     """Yield each way that `var` names its rows: the index, columns of IDs, and both halves of `TP53|7157`."""
     columns = [name for name in var if ID_COLUMNS.fullmatch(plain_header(name))]
     for column, values in [("var_names", var.index), *((str(name), var[name]) for name in columns)]:
         names = as_text(values)
         if gene_map:
-            mapped = list(map(gene_map.get, names, map(gene_map.get, Names(column, names).plain, names)))
-            column, names = (column, names) if mapped == names else (f"{column} through gene_map", mapped)
+            column, names = _translated(Names(column, names), gene_map)
         sample = _sample(names)
         form = next((f for f in (_JOINED, _JOINED_ID_FIRST) if any(map(f.fullmatch, sample))), None)
         if form is None:

@@ -74,6 +74,7 @@ def read_bulk(
             raise InputError(f"The sample sheet has no row for {listed(absent)}. Add them, under these names.")
         bulk.obs = pd.concat([bulk.obs.drop(columns=joined.columns, errors="ignore"), joined], axis=1)
     details = ", ".join(record[key] for key in ("layout", "measure") if key in record)
+    details += f"; not samples: {listed(bulk.var)}" if len(bulk.var.columns) and not is_store(paths[0]) else ""
     logger.info(f"Read {bulk.n_obs:,} samples x {bulk.n_vars:,} genes from {record['file']} ({details}).")
     if "damaged" in record:
         logger.info(f"A spreadsheet has turned some gene names into dates, so they match nothing: {record['damaged']}.")

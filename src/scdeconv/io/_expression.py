@@ -69,6 +69,9 @@ def gene_table(text: pd.DataFrame) -> pd.DataFrame:
     names = np.array(text.index, dtype=object)
     for column in (i for i, name in enumerate(headers) if ID_COLUMNS.fullmatch(name)):
         names = np.where(names == "", text.iloc[:, column].to_numpy(dtype=object), names)
+    sample = names[:: len(names) // 100 + 1].tolist()
+    if all(re.fullmatch(r"[-\d.,]*", name) for name in sample) and sum(map(str.isdecimal, sample)) <= len(sample) / 2:
+        raise InputError(f"The table has no column of gene names: its rows start with {listed(sample, 4)}. Add one.")
     return var.set_axis(distinct(names.tolist()))
 
 

@@ -16,12 +16,15 @@ SAMPLE_COLUMN = re.compile(r"(sample|patient|subject|mixture|cell)s?(id|name)?|b
 _NAME_COLUMN = re.compile(
     rf"{ID_COLUMNS.pattern}|{SAMPLE_COLUMN.pattern}|id|idref|names?|probe(set)?(id)?|(transcript|target|tx)(id)?"
 )
+_CHROMOSOME = re.compile(r"chr|chrom(osome)?(name)?|seqnames?")
+_POSITION = re.compile(r"(gene)?(start|end)(position|bp)?|width")
 # Columns that may hold numbers and are no samples.
 _ANNOTATION = re.compile(
-    rf"{ID_COLUMNS.pattern}|id|description|transcriptids?|(gene)?(bio)?type|chr|chrom(osome)?(name)?|seqnames?|reference"
-    r"|(gene)?(start|end)(position)?|strand|width|(gene|exon|transcript|eff|effective)?length(bp)?"
+    rf"{ID_COLUMNS.pattern}|id|description|transcriptids?|(gene)?(bio)?type|{_CHROMOSOME.pattern}"
+    r"|strand|(gene|exon|transcript|eff|effective)?length(bp)?"
     r"|(row|grand)?(total|sum)|(base)?mean|average|log2foldchange|logfc|pvalue|padj|fdr|correlation|rmse"
 )
+_STARTS_AS_NUMBER = re.compile(r"\W{0,2}\d")
 _LINES, _CHARACTERS, _CELLS = 500, 300_000, 40
 
 
@@ -46,13 +49,16 @@ class Head:
     def is_text(self, column: int) -> bool:
         """Tell words from numbers. A misspelt number, such as `12 TPM`, counts as one and is refused later."""
         cells = self.cells(column)[:_CELLS]
-        return sum(not re.match(r"\W{0,2}\d", cell) for cell in cells) > len(cells) / 2
+        return sum(map(bool, map(_STARTS_AS_NUMBER.match, cells))) < len(cells) / 2
 
     def is_annotation(self, column: int) -> bool:
         """Tell a column that describes the rows from one that holds values."""
         if self.size:
             return column <= (self.size[2] if len(self.size) > 2 else 1)
-        if column == self.name_column or _ANNOTATION.fullmatch(plain_header(self.header[column])):
+        name = plain_header(self.header[column])
+        if column == self.name_column or _ANNOTATION.fullmatch(name):
+            return True
+        if _POSITION.fullmatch(name) and any(_CHROMOSOME.fullmatch(plain_header(other)) for other in self.header):
             return True
         return self.is_text(column) or (column == 0 and not self.header[0])
 
@@ -72,7 +78,7 @@ def read_head(file: Iterable[str], path: Path) -> Head:
     widths = Counter(len(_trimmed(row)) for row in rows if _count_numbers(row))
     if not widths:
         raise InputError(
-            f"{path} has no rows of a name and numbers in its first {len(lines):,} lines. "
+            f"{path} has no rows of a name and numbers at its start. "
             "It needs names in its first column, a header row, and tabs, commas or semicolons between the cells."
         )
     width = max(widths, key=lambda n: (widths[n], n))

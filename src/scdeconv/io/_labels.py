@@ -1,7 +1,10 @@
 """The text around a matrix, as `obs` and `var`: annotation columns, sample sheets and label tables."""
 
 import csv
+import re
+import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +27,22 @@ def typed(text: pd.DataFrame) -> pd.DataFrame:
             columns[name] = cells.to_numpy()
             continue
         known = cells.mask(cells.isin(MISSING))
-        numbers = pd.to_numeric(known, errors="coerce")
+        numbers = pd.to_numeric(known.map(_with_point, na_action="ignore"), errors="coerce")
         if numbers.count() == known.count() and not cells.str.match(r"0\d|\d{16}").any():
             columns[name] = numbers.to_numpy()
         else:
             columns[name] = pd.Categorical(cells.mask(cells.isin(["", "NA"])))
     return pd.DataFrame(columns, index=text.index)
+
+
+def _with_point(cell: str) -> str:
+    """Undo a decimal comma. One before three digits may mark thousands, so it stays, and its column is text."""
+    return cell.replace(",", ".") if "," in cell and re.fullmatch(r"-?\d+,(?!\d{3}$)\d+", cell) else cell
+
+
+def _comparable(names: Iterable[object]) -> list[str]:
+    """Even out what looks alike in a name: composed and separate accents, and kinds of spaces."""
+    return [unicodedata.normalize("NFKC", name) for name in as_text(names)]
 
 
 def distinct(names: list[str]) -> pd.Index:
@@ -59,7 +72,7 @@ def join_sheet(
     obs: pd.DataFrame, sheet: AnyPath | pd.DataFrame | pd.Series, argument: str
 ) -> tuple[pd.DataFrame, list]:
     """Return the sheet's other columns in the order of `obs`, joined by name, and the names that it lacks."""
-    keys = [as_text(obs.index), *([as_text(obs["file"])] if "file" in obs else [])]
+    keys = [_comparable(obs.index), *([_comparable(obs["file"])] if "file" in obs else [])]
     if isinstance(sheet, pd.DataFrame | pd.Series):
         table = pd.DataFrame(sheet)
         has_names = not isinstance(table.index, pd.RangeIndex)
@@ -70,7 +83,7 @@ def join_sheet(
         candidates = _read_sheet(Path(sheet).expanduser(), {name for names in keys for name in names})
         candidates = candidates.set_axis(safe_names(candidates.columns), axis=1)
         table = typed(candidates)
-    options = [(names, column, as_text(candidates[column])) for names in keys for column in candidates]
+    options = [(names, column, _comparable(candidates[column])) for names in keys for column in candidates]
     names, column, cells = max(options, key=lambda o: len(set(o[0]) & set(o[2])), default=(keys[0], "", []))
     if not set(names) & set(cells):
         raise InputError(
@@ -92,7 +105,7 @@ def _read_sheet(path: Path, names: set[str]) -> pd.DataFrame:
 
     def fit(separator: str) -> tuple[int, int]:
         rows = [row for _, row in split(lines[:2000], separator) if len(row) > 1]
-        return sum(not names.isdisjoint(row) for row in rows), len(rows) * (separator != " ")
+        return sum(not names.isdisjoint(_comparable(row)) for row in rows), len(rows) * (separator != " ")
 
     try:
         numbered = list(split(lines, max(SEPARATORS, key=fit)))
@@ -101,14 +114,11 @@ def _read_sheet(path: Path, names: set[str]) -> pd.DataFrame:
     if not numbered:
         raise InputError(f"{path} is empty. It needs a column of names and a column of labels.")
     rows = [row for _, row in numbered]
-    first = next((i for i, row in enumerate(rows) if not names.isdisjoint(row)), len(rows) - 1)
+    first = next((i for i, row in enumerate(rows) if not names.isdisjoint(_comparable(row))), len(rows) - 1)
     width = len(rows[first])
-    # The header is the first row above the names that reaches their last column. R leaves out its first cell.
-    last = max(i for i, cell in enumerate(rows[first]) if cell)
-    tops = [i for i, row in enumerate(rows[:first]) if len(row) in (width, width - 1) and not row[0].startswith("#")]
-    top = next((i for i in tops if any(rows[i][last:])), tops[-1] if tops else -1)
-    if top > 0 and len(rows[top - 1]) == width - 1 > 1 and top - 1 in tops:
-        top -= 1
+    # The header is the first of the fullest rows above the names. Its first cell may be empty or, from R, absent.
+    tops = [i for i, row in enumerate(rows[:first]) if len(row) == width or len(row) == width - 1 > (i < first - 1)]
+    top = max(tops, key=lambda i: sum(map(bool, rows[i][1 - width :])), default=-1)
     header = [""] * (width - len(rows[top])) + rows[top] if tops else [f"column_{i + 1}" for i in range(width)]
     body = numbered[top + 1 if tops else first :]
     for line, row in body:
