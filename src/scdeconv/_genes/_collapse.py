@@ -20,13 +20,13 @@ def collapse(
         return np.full((len(values), n_genes), np.nan, dtype=dtype)
     source = np.zeros(n_genes, dtype=np.intp)
     source[genes] = columns
-    result = np.take(values, source, axis=1).astype(dtype, copy=False)
+    result = _take(values, source).astype(dtype, copy=False)
     result[:, copies == 0] = np.nan
 
     repeated = columns[copies[genes] > 1]
     if len(repeated) and len(values):
         repeated = repeated[np.argsort(positions[repeated])]
-        block, genes = np.take(values, repeated, axis=1).astype(np.float64, copy=False), positions[repeated]
+        block, genes = _take(values, repeated).astype(np.float64, copy=False), positions[repeated]
         starts = np.flatnonzero(np.diff(genes, prepend=-1))
         if how == "highest_median":
             combined = block[:, _best_first(block, genes)[starts]]
@@ -37,6 +37,11 @@ def collapse(
             combined = np.where(np.isnan(combined), np.nan, totals)
         result[:, genes[starts]] = combined
     return result
+
+
+def _take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Copy columns. `take` is the quicker for rows that lie together, but would first copy any other array whole."""
+    return np.take(values, columns, axis=1) if values.flags.c_contiguous else values[:, columns]
 
 
 def _best_first(block: np.ndarray, genes: np.ndarray) -> np.ndarray:
