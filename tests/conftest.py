@@ -1,4 +1,3 @@
-import logging
 import os
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 from anndata import AnnData
 from scipy import sparse
 
-TYPES = ("B", "NK/T", "CD14+ Mono", "γδ T")  # noqa: RUF001
+TYPES = ("B", "NK/T", "CD14+ Mono", "\N{GREEK SMALL LETTER GAMMA}δ T")
 
 
 @pytest.fixture(scope="session")
@@ -23,10 +22,7 @@ def shared():
 @pytest.fixture
 def log(caplog):
     """What scdeconv logs, as `log.text`."""
-    logger = logging.getLogger("scdeconv")
-    logger.addHandler(caplog.handler)
-    yield caplog
-    logger.removeHandler(caplog.handler)
+    return caplog
 
 
 @pytest.fixture(scope="session")

@@ -14,17 +14,17 @@ class ScdeconvWarning(UserWarning):
     """A result was produced, and part of it needs a look."""
 
 
-class _CurrentStderr(logging.Handler):
-    """Looks `sys.stderr` up at each record, because notebooks and test runners replace it."""
+class _DefaultHandler(logging.Handler):
+    """Prints the log, unless the program has set up logging of its own."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        if not logging.root.handlers:
+            print(self.format(record), file=sys.stderr)
 
 
 logger = logging.getLogger("scdeconv")
 logger.setLevel(logging.INFO)
-logger.addHandler(_CurrentStderr())
-logger.propagate = False
+logger.addHandler(_DefaultHandler())
 
 
 def warn(message: str) -> None:

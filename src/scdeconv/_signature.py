@@ -12,6 +12,12 @@ FORMAT_VERSION = 1
 NO_TISSUE = "all"
 MAX_TYPES = 1000
 
+# Layers that a signature may have. The first three are linear, in the units of the profiles.
+STANDARD_ERROR = "standard_error"
+TYPICAL = "typical"  # the profile to expect in another experiment
+STATE = "state"  # the change for one standard deviation along the type's main axis of variation
+CHOSEN = "chosen"  # which genes serve the row's tissue, where tissues differ
+
 Platform = Literal["umi", "counts", "tpm", "fpkm", "array", "unknown"]
 
 
@@ -35,7 +41,8 @@ def assemble(
     if obs["tissue"].nunique() > 1:
         names = obs["tissue"].astype(str) + ": " + names
     if names.duplicated().any():
-        raise InputError(f"A signature has one profile a cell type, but these repeat: {listed(names[names.duplicated()])}.")
+        repeated = listed(names[names.duplicated()])
+        raise InputError(f"A signature has one profile a cell type, but these repeat: {repeated}. Rename them.")
     obs.index = pd.Index(names.to_numpy(dtype=object))
     uns = {"format_version": FORMAT_VERSION, "scale": scale, "platform": platform, "method": method, "params": params}
     return AnnData(np.asarray(values, dtype=np.float64), obs=obs, var=var, uns=uns)
@@ -51,9 +58,9 @@ def is_signature(adata: AnnData) -> bool:
 
 
 def for_tissue(signature: AnnData, tissue: str | None) -> AnnData:
-    """Return the rows of one tissue. `None` will do where there is only one."""
+    """Return the rows and the chosen genes of one tissue. `None` will do where there is only one."""
     tissues = signature.obs["tissue"].astype(str)
-    if tissue is None and tissues.nunique() == 1:
+    if tissues.nunique() == 1 and tissue in (None, tissues.iloc[0]):
         return signature
     if tissue not in set(tissues):
         problem = "The signature has several tissues" if tissue is None else f"The signature has no tissue {tissue!r}"
@@ -61,4 +68,5 @@ def for_tissue(signature: AnnData, tissue: str | None) -> AnnData:
             f"{problem}. Set tissue= to one of {listed(tissues.unique(), 60)}. To pool an organ's sites, give "
             "build_signature a column that names the organ as tissue_key=, or tissue_key=None to pool all."
         )
-    return signature[(tissues == tissue).to_numpy()]
+    rows = np.flatnonzero(tissues == tissue)
+    return signature[rows, signature.layers[CHOSEN][rows[0]] if CHOSEN in signature.layers else slice(None)]

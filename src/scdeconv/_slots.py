@@ -19,6 +19,7 @@ UNKNOWN = "unknown"
 RNA = "_rna"
 LOWER = "_lower"
 UPPER = "_upper"
+COVARIANCE = "_covariance"
 FIT = "_fit"
 
 

@@ -12,8 +12,6 @@ from scdeconv._messages import InputError, listed, logger
 from scdeconv.get._groups import Grouping, load_shares, membership
 from scdeconv.tl._agreement import Evaluation, agreement
 
-__all__ = ["Evaluation", "agreement", "evaluate"]
-
 
 def evaluate(
     bulk: AnnData,
@@ -53,7 +51,7 @@ def evaluate(
     predicted = load_shares(bulk, key, quantity)
     complete = truth is None and _slots.PSEUDOBULK in bulk.uns
     notes: list[str] = []
-    predicted, measured = _match_types(predicted, _read_truth(bulk, truth, quantity, notes), groups, complete, notes)
+    predicted, measured = match_types(predicted, read_truth(bulk, truth, quantity, notes), groups, complete, notes)
     predicted, measured = _rescale(predicted, measured, notes)
     for note in notes:
         logger.info(note)
@@ -61,7 +59,7 @@ def evaluate(
     return replace(agreement(predicted, measured), in_sample=bool(in_sample), notes=tuple(notes))
 
 
-def _read_truth(bulk: AnnData, truth: Any, quantity: str, notes: list[str]) -> pd.DataFrame:
+def read_truth(bulk: AnnData, truth: Any, quantity: str, notes: list[str]) -> pd.DataFrame:
     """Return the truth with one row for each sample of `bulk`."""
     if truth is None:
         truth = _slots.TRUTH + (_slots.RNA if quantity == "rna" else "")
@@ -88,7 +86,7 @@ def _read_truth(bulk: AnnData, truth: Any, quantity: str, notes: list[str]) -> p
     return truth[known].reindex(bulk.obs_names)
 
 
-def _match_types(
+def match_types(
     predicted: pd.DataFrame, truth: pd.DataFrame, groups: Grouping | None, complete: bool, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Sum both tables to the same types."""

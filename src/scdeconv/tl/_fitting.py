@@ -1,0 +1,176 @@
+"""The runner behind every method: from linear samples to weights, with the facts about each fit."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+from anndata import AnnData
+
+from scdeconv._scale import to_linear
+from scdeconv._signature import STANDARD_ERROR, STATE, TYPICAL
+from scdeconv._solvers import nu_svr
+from scdeconv._solvers.basis import Basis, level_total
+from scdeconv._solvers.robust import Robust
+from scdeconv._solvers.survey import Findings, Survey
+from scdeconv.tl import _lineages
+from scdeconv.tl._coverage import LEAST_COVERAGE, MARKER
+from scdeconv.tl._diagnosis import Diagnosis
+
+# Reads rise with gene length at a slope of about 0.6 against UMIs, and UMIs at 0.
+_LENGTH_SLOPE = 0.2
+# What the interval of a type gains when most of its markers are missing.
+_UNSEEN_SD = 0.2
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user chose."""
+
+    method: str
+    unit: str
+    same_platform: bool
+    unknown: bool
+    permutations: int
+    seed: int
+
+
+@dataclass
+class Fits:
+    """One row a sample. Weights are those of the signature's own profiles, and sum to 1."""
+
+    weights: np.ndarray
+    covariance: np.ndarray
+    facts: dict[str, np.ndarray]
+
+    @classmethod
+    def empty(cls, n_samples: int, n_types: int) -> "Fits":
+        """Make room, with NaN for what has not been computed."""
+        numbers = ("correlation", "rmse", "p_value", "unknown", "platform_gap")
+        facts = {"status": np.full(n_samples, "", dtype=object)} | {n: np.full(n_samples, np.nan) for n in numbers}
+        facts |= {name: np.zeros(n_samples, dtype=int) for name in ("n_genes", "length_power")}
+        facts["unexplained_genes"] = np.full(n_samples, "", dtype=object)
+        return cls(np.full((n_samples, n_types), np.nan), np.full((n_samples, n_types, n_types), np.nan), facts)
+
+    def put(self, rows: np.ndarray, part: "Fits") -> None:
+        """Fill some rows."""
+        self.weights[rows], self.covariance[rows] = part.weights, part.covariance
+        for name, values in part.facts.items():
+            self.facts[name][rows] = values
+
+
+class Fitter:
+    """Fits samples that have a value for every gene of one tissue's aligned signature."""
+
+    def __init__(self, signature: AnnData, options: Options) -> None:
+        self._options, self._scale, self._platform = options, signature.uns["scale"], signature.uns["platform"]
+        linear, symbols = to_linear(signature.X, self._scale), _lineages.capitals(signature.var["symbol"])
+        comparable = _lineages.comparable(symbols)
+        self._genes = np.flatnonzero(comparable if linear[:, comparable].any(axis=1).all() else comparable | True)
+        # A type with nothing among these genes cannot be seen at all.
+        self._types = np.flatnonzero(linear[:, self._genes].any(axis=1))
+        self._n_types, self._stored, self._linear = len(linear), signature.X[self._types], linear[self._types]
+
+        def layer(name: str) -> np.ndarray | None:
+            return signature.layers[name][self._types][:, self._genes] if name in signature.layers else None
+
+        self._basis = Basis.of(self._linear[:, self._genes], layer(STANDARD_ERROR))
+        log_length = np.log(signature.var["length"].to_numpy()[self._genes])
+        lengths = signature.var["bulk_length"].to_numpy()
+        self._log_length = np.log(lengths[self._genes])
+        self._length = np.nan_to_num(lengths / np.nanmedian(lengths), nan=1) if np.isfinite(lengths).any() else None
+        self._survey = Survey(self._basis, log_length)
+        names, lineages = signature.var["symbol"].to_numpy()[self._genes], signature.obs.get("lineage", [])
+        self._unseen = (signature.layers[MARKER].sum(axis=1) < LEAST_COVERAGE) | ~linear[:, self._genes].any(axis=1)
+        unseen = list(signature.obs["cell_type"][self._unseen])
+        self._diagnosis = Diagnosis(
+            self._basis, self._survey.genes, names, symbols[self._genes], {*lineages, *_lineages.INCIDENTAL}, unseen
+        )
+        if options.method == "robust":
+            gates = symbols[self._genes].isin(_lineages.GATES)
+            self._robust = Robust(
+                self._basis, typical=layer(TYPICAL), states=layer(STATE), log_length=log_length, gates=gates
+            )
+
+    def __call__(self, samples: np.ndarray) -> Fits:
+        """Fit linear samples x genes, which it may change."""
+        fits, scaled = Fits.empty(len(samples), self._n_types), self._on_footing(samples)
+        findings = self._survey(scaled)
+        power = self._length_power(samples, findings)
+        if self._length is not None and power.any():
+            for sign in set(power) - {0}:
+                samples[power == sign] *= self._length**sign
+            scaled = self._on_footing(samples)
+            findings = self._survey(scaled)
+            fits.facts["length_power"] = power
+        gap = 0 * findings.gap if self._options.same_platform else findings.gap
+
+        if self._options.method == "robust":
+            weights, covariance, converged = self._robust(scaled, gap)
+            if self._options.unknown:
+                weights = _with_unknown(weights, findings)
+            weights, covariance = reweigh(weights, covariance, 1 / self._basis.totals)
+            fits.covariance[:] = 0
+            fits.covariance[:, self._types[:, None], self._types] = covariance
+            fits.covariance += np.diag(self._unseen * _UNSEEN_SD**2)
+        else:
+            weights, converged = self._solve_classically(samples, fits)
+        fits.weights[:] = 0
+        fits.weights[:, self._types] = weights
+        fits.facts["platform_gap"] = gap
+        fits.facts["n_genes"][:] = len(self._robust.genes) if self._options.method == "robust" else samples.shape[1]
+        shares = weights * self._basis.totals
+        fits.facts |= self._diagnosis(scaled, shares / shares.sum(axis=1, keepdims=True), findings, converged)
+        if self._options.unknown:
+            fits.facts["unknown"] = self._diagnosis.unknown_share(scaled, findings)
+        fits.weights[np.isnan(weights[:, 0])] = np.nan
+        return fits
+
+    def _on_footing(self, samples: np.ndarray) -> np.ndarray:
+        scaled = np.take(samples, self._genes, axis=1)
+        scaled *= level_total(len(self._genes)) / np.maximum(scaled.sum(axis=1, keepdims=True), 1e-300)
+        return scaled
+
+    def _length_power(self, samples: np.ndarray, findings: Findings) -> np.ndarray:
+        """Return the power of gene length that brings each sample to the reference's unit."""
+        unit, reference_reads = self._options.unit, int(self._platform == "counts")
+        if unit != "auto":
+            return np.full(len(samples), reference_reads - (unit == "counts"))
+        some = samples[:, :: max(samples.shape[1] // 500, 1)]
+        # Estimated counts are whole for just some genes.
+        counted = ((some == np.rint(some)) & (some > 0)).sum(axis=1) > 0.2 * (some > 0).sum(axis=1)
+        slope = self._survey.length_slope(findings, self._log_length)
+        if reference_reads:
+            return np.where(counted, slope < -_LENGTH_SLOPE, True).astype(int)
+        return -(counted & (slope > _LENGTH_SLOPE)).astype(int)
+
+    def _solve_classically(self, samples: np.ndarray, fits: Fits) -> tuple[np.ndarray, np.ndarray]:
+        method, profiles = self._options.method, self._linear
+        samples = samples * (profiles.sum(axis=1).mean() / samples.sum(axis=1, keepdims=True))
+        if method == "epsilon_svr" and self._scale != "linear":
+            profiles, samples = self._stored, _to_log(samples, self._scale, self._stored.min())
+        signature = np.ascontiguousarray(profiles.T)
+        weights, converged, _ = import_module(f"scdeconv._solvers.{method}").solve(signature, samples)
+        if permutations := self._options.permutations:
+            seed = self._options.seed
+            fits.facts["p_value"] = nu_svr.p_values(signature, samples, weights, permutations=permutations, seed=seed)
+        return weights, converged
+
+
+def _with_unknown(weights: np.ndarray, findings: Findings) -> np.ndarray:
+    """Lean on the fit that allows for foreign RNA, as far as there is any."""
+    lean = np.minimum(2 * findings.unknown, 1)[:, None]
+    return (1 - lean) * weights + lean * findings.shares * weights.sum(axis=1, keepdims=True)
+
+
+def _to_log(linear: np.ndarray, scale: str, least: float) -> np.ndarray:
+    if scale == "log2":
+        return np.log2(np.maximum(linear, 2 ** min(least, 0)))
+    return np.log1p(linear) / (np.log(2) if scale == "log2p1" else 1)
+
+
+def reweigh(weights: np.ndarray, covariance: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Multiply weights by factors and scale them to sum 1, carrying their covariance along to first order."""
+    factors = factors / (weights * factors).sum(axis=1, keepdims=True)
+    shares = weights * factors
+    jacobian = (np.eye(weights.shape[1]) - shares[:, :, None]) * factors[:, None, :]
+    return shares, jacobian @ covariance @ jacobian.mT
