@@ -57,6 +57,23 @@ def is_signature(adata: AnnData) -> bool:
     return True
 
 
+def stored_colors(adata: AnnData, groupby: str) -> dict[str, str]:
+    """Return the colours that scanpy has given to the labels of a reference."""
+    labels, colors = adata.obs.get(groupby), adata.uns.get(f"{groupby}_colors", ())
+    if labels is None or labels.dtype != "category" or len(colors) < len(labels.cat.categories):
+        return {}
+    return {
+        str(label): color for label, color in zip(labels.cat.categories, colors, strict=False) if isinstance(color, str)
+    }
+
+
+def signature_colors(signature: AnnData | None) -> dict[str, str]:
+    """Return the colours that a signature has kept from its reference."""
+    if signature is None or "color" not in signature.obs:
+        return {}
+    return dict(zip(signature.obs["cell_type"].astype(str), signature.obs["color"].astype(str), strict=True))
+
+
 def for_tissue(signature: AnnData, tissue: str | None) -> AnnData:
     """Return the rows and the chosen genes of one tissue. `None` will do where there is only one."""
     tissues = signature.obs["tissue"].astype(str)

@@ -1,6 +1,6 @@
 """Measures of how well predicted fractions agree with true ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,8 @@ class Evaluation:
         Whether the same cells made the signature and the mixtures, which flatters every method.
     notes
         What was left out or rescaled to make the tables comparable.
+    colors
+        The scanpy colour of each type that has one, for plots.
     """
 
     rmse: float
@@ -44,6 +46,7 @@ class Evaluation:
     truth: pd.DataFrame
     in_sample: bool = False
     notes: tuple[str, ...] = ()
+    colors: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         n_samples, n_types = self.truth.shape

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, datasets
@@ -12,7 +13,7 @@ from scdeconv._genes import GeneMap, gene_symbols
 from scdeconv._matrix import open_reference, select_matrix
 from scdeconv._messages import InputError, check_choice, listed, logger
 from scdeconv._scale import Scale, to_linear
-from scdeconv._signature import CHOSEN, is_signature
+from scdeconv._signature import CHOSEN, is_signature, stored_colors
 from scdeconv.tl import _lineages, _references
 from scdeconv.tl._background import Background, BackgroundFilter
 from scdeconv.tl._gene_choice import GeneChoice
@@ -143,6 +144,8 @@ def build_signature(
     profiles.obs["lineage"] = _lineages.read_lineages(whole, symbols)
     signature = choice.apply(reference, symbols, foreign)
     signature.layers.pop("mean", None)
+    if colors := stored_colors(adata, groupby):
+        signature.obs["color"] = pd.Categorical([colors[label] for label in signature.obs["cell_type"]])
     signature.uns["method"] = _SOLVERS[preset]
     params = {"groupby": groupby, "statistic": statistic or "mean", "genes": choice.name, "min_cells": min_cells}
     subset = np.array(signature.obs["cell_type"].unique(), dtype=object) if cell_types or foreign.labels else None

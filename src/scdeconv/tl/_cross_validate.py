@@ -16,6 +16,7 @@ from scdeconv import _slots
 from scdeconv._matrix import open_reference
 from scdeconv._matrix.groups import Groups, resolve_groups
 from scdeconv._messages import InputError, ScdeconvWarning, check_choice, logger
+from scdeconv._signature import stored_colors
 from scdeconv.get import fractions
 from scdeconv.get._groups import load_shares
 from scdeconv.tl._agreement import Evaluation, agreement
@@ -149,7 +150,7 @@ def cross_validate(
     note = f"Held out {held} in {len(folds)} folds; design {design!r}; {failed.sum()} fits failed."
     logger.info(f"{note} RMSE {scores.rmse:.3f}.")
     return CrossValidation(
-        **(vars(scores) | {"notes": (note,)}),
+        **(vars(scores) | {"notes": (note,), "colors": stored_colors(adata, groupby)}),
         samples=samples.assign(rmse=scores.by_sample["rmse"]),
         coverage=float(inside.where(lower.notna()).stack().mean()),
         interval_width=float((upper - lower).stack().mean()),

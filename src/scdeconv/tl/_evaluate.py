@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._messages import InputError, listed, logger
+from scdeconv._signature import signature_colors
 from scdeconv.get._groups import Grouping, load_shares, membership
 from scdeconv.tl._agreement import Evaluation, agreement
 
@@ -56,7 +57,8 @@ def evaluate(
     for note in notes:
         logger.info(note)
     in_sample = bulk.uns.get(_slots.PSEUDOBULK, {}).get("in_sample") and bulk.uns.get(key, {}).get("own_signature")
-    return replace(agreement(predicted, measured), in_sample=bool(in_sample), notes=tuple(notes))
+    colors = signature_colors(bulk.uns.get(key, {}).get(_slots.SIGNATURE))
+    return replace(agreement(predicted, measured), in_sample=bool(in_sample), notes=tuple(notes), colors=colors)
 
 
 def read_truth(bulk: AnnData, truth: Any, quantity: str, notes: list[str]) -> pd.DataFrame:

@@ -173,8 +173,7 @@ def _log_expression(
 ) -> np.ndarray:
     """Return those rows x the signature's chosen genes."""
     matrix = select_matrix(adata, layer=layer, scale=scale)
-    chosen = signature.var[signature.var["selected"]] if "selected" in signature.var else signature.var
-    match = match_genes(chosen, matrix.var, gene_map=gene_map)
+    match = match_genes(signature.var, matrix.var, gene_map=gene_map)
     linear = matrix.take(rows)
     totals = np.asarray(linear.sum(axis=1, dtype=np.float64))
     columns = np.flatnonzero(match.bulk >= 0)
