@@ -31,6 +31,7 @@ def test_a_usual_scanpy_object_gives_its_counts_for_all_genes(cells):
     cells = cells[:, :100].copy()
     cells.X = scaled(cells.X)
     assert_counts(cells, counts, "raw.X")
+    assert select_matrix(cells, recover=False).slot == "raw.X"
     assert_counts(cells, counts[:, :100], "layers['counts']", layer="counts")
     with pytest.raises(sd.InputError, match="scaled or centred"):
         select_matrix(cells, layer="X")

@@ -74,11 +74,25 @@ def pick_entries(
 
 
 @kernel
-def count_entries(slots: np.ndarray, values: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> bool:
-    """Count each value in its slot's bins, the last of which takes all larger ones. Tell whether all were whole."""
-    whole = True
-    for i in range(len(slots)):
-        slot = np.uint32(slots[i])
-        whole &= values[i] == np.rint(values[i])
-        counts[np.uint64(min(starts[slot] + np.int64(values[i]), starts[slot + 1] - 1))] += 1
+def count_entries(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, bins: np.ndarray, counts: np.ndarray
+) -> bool:
+    """Count the values of each (group, gene) that has bins, and tell whether all values were small whole numbers.
+
+    `bins[0]` has the bin of the value 0. `bins[1]` has the value whose bin takes all larger ones too, or 0 for no bins.
+    """
+    whole, picked = True, np.empty(bins.shape[2] + 1, dtype=np.uint32)
+    for row in range(len(groups)):
+        first, largest = bins[0, groups[row]], bins[1, groups[row]]
+        start, stop, n_picked = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), np.uint64(0)
+        for at in range(start, stop):
+            whole &= (data[at] == np.rint(data[at])) & (data[at] < 2**31)
+        if not whole:
+            break
+        for at in range(start, stop):
+            picked[n_picked] = at
+            n_picked += np.uint64(largest[indices[at]] > 0)
+        for i in range(n_picked):
+            gene = indices[picked[i]]
+            counts[first[gene] + min(np.uint32(data[picked[i]]), largest[gene])] += 1
     return whole

@@ -26,7 +26,7 @@ def open_reference(source: AnnData | str | os.PathLike) -> AnnData:
 
             root = zarr.open_group(path, mode="r")
         else:
-            root = h5py.File(path, "r")
+            root = h5py.File(path, "r", rdcc_nbytes=0)  # long reads are quicker past HDF5's cache
         raw = None
         if "raw/X" in root:
             raw = {"X": _on_disk(root["raw/X"]), "var": read_elem(root["raw/var"])}

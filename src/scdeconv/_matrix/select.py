@@ -29,17 +29,18 @@ class _Slot(NamedTuple):
 def select_matrix(adata: AnnData, *, layer: str | None = None, scale: str = "auto", recover: bool = True) -> Matrix:
     """Return the slot that is nearest to the counts of all genes.
 
-    `layer` names a layer, "X" or "raw". `recover=False` leaves normalised values normalised, which suits
-    rows that are not single cells.
+    `layer` names a layer, "X" or "raw". `recover=False` picks the same slot but leaves normalised values
+    normalised, which suits rows that are not single cells.
     """
     check_choice("scale", scale, get_args(Scale))
     if not adata.n_obs or not adata.n_vars:
         raise InputError(f"The data are empty: {adata.n_obs} rows x {adata.n_vars} genes. Check the filters before.")
     rows, slots = _list_slots(adata, layer)
-    usable, refusals = [], []
+    usable: list[tuple[tuple, Matrix]] = []
+    refusals = []
     for slot in slots:
         try:
-            matrix = _judge(slot, rows, scale, adata.uns.get("log1p"), recover=recover)
+            matrix = _judge(slot, rows, scale, adata.uns.get("log1p"))
         except InputError as refusal:
             refusals.append(str(refusal))
             continue
@@ -48,7 +49,10 @@ def select_matrix(adata: AnnData, *, layer: str | None = None, scale: str = "aut
         usable.append(((not slot.last_resort, matrix.is_counts, matrix.shape[1], not matrix.recovered), matrix))
     if not usable:
         raise InputError(" ".join(refusals[:3]))
-    return max(usable, key=lambda pair: pair[0])[1]
+    matrix = max(usable, key=lambda pair: pair[0])[1]
+    if matrix.recovered and not recover:
+        return replace(matrix, decoder=replace(matrix.decoder, usual_total=None), is_counts=False, platform="unknown")
+    return matrix
 
 
 def _list_slots(adata: AnnData, layer: str | None) -> tuple[np.ndarray, list[_Slot]]:
@@ -77,7 +81,7 @@ def _list_slots(adata: AnnData, layer: str | None) -> tuple[np.ndarray, list[_Sl
     return rows, sorted(slots.values(), key=lambda s: (s.last_resort, -len(s.var), s.name != "layers['counts']"))
 
 
-def _judge(slot: _Slot, rows: np.ndarray, declared: str, log1p: Any, *, recover: bool) -> Matrix:
+def _judge(slot: _Slot, rows: np.ndarray, declared: str, log1p: Any) -> Matrix:
     decoder = Decoder(slot.name, columns=slot.columns)
     matrix = Matrix(open_reader(slot.array), rows, slot.var, decoder, is_dask(slot.array))
     starts = spread_rows(max(len(rows) - _RUN, 0) + 1, ROWS_INSPECTED // _RUN)
@@ -87,7 +91,7 @@ def _judge(slot: _Slot, rows: np.ndarray, declared: str, log1p: Any, *, recover:
     decoder = replace(decoder, scale=resolve_scale(stored, declared, what=slot.name, log1p=log1p))
     sample = decoder.decode(stored)
     is_counts = decoder.scale == "linear" and is_whole(sample.data)
-    if recover and not is_counts and (total := _usual_total(sample)):
+    if not is_counts and (total := _usual_total(sample)):
         decoder, sample, is_counts = replace(decoder, usual_total=total), recover_counts(sample, total), True
     if not is_counts and slot.name == "X" and "std" in slot.var and 0.4 < stored.toarray().var(axis=0).mean() < 1.5:
         raise InputError("The genes in X are scaled to unit variance. Give an object that still has its counts.")

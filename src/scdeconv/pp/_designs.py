@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from scdeconv._matrix.groups import Groups
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._slots import column
 
-Proportions = pd.DataFrame | pd.Series | Mapping[str, float]
+Proportions: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, float]
 
 _MOST_DRAWS = 200_000_000
 _DONOR_TYPES = 0.75  # the share of a tissue's types that makes a donor's mixtures worth drawing
@@ -78,11 +78,11 @@ def random_design(
         else:
             wanted = _apportion(given[sample % len(given)], n_cells)
             if not len(tissues := np.flatnonzero(available[:, wanted > 0].all(axis=1))):
-                names = listed(np.array(groups.types)[wanted > 0], 30)
-                raise InputError(f"No one tissue has all of {names}. Change proportions=, or set tissue_key=None.")
+                needed = listed(np.array(groups.types)[wanted > 0], 30)
+                raise InputError(f"No one tissue has all of {needed}. Change proportions=, or set tissue_key=None.")
             tissue = tissues[sample % len(tissues)]
             able = np.flatnonzero(_can_supply(pools(tissue))[wanted > 0].all(axis=0))
-            donor = rng.choice(able) if len(able) else -1
+            donor = int(rng.choice(able)) if len(able) else -1
         runs = pools(tissue)[:, [donor, donor + 1] if donor >= 0 else [0, -1]]
         for (start, stop), size in zip(runs[wanted > 0], wanted[wanted > 0], strict=True):
             drawn.append(cells[start + rng.choice(stop - start, size, replace=size > stop - start)])

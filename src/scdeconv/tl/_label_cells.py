@@ -156,7 +156,7 @@ def label_cells(
         "min_score": min_score,
         "slot": matrix.slot,
         "genes": match.names[known][chosen],
-        "markers": marker_table(checks, detections, sizes[labeller.owner], sizes.sum()),
+        "markers": marker_table(checks, detections, sizes[labeller.owner], int(sizes.sum())),
     }
     return None if cells is adata else cells
 

@@ -3,18 +3,18 @@
 import os
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv._matrix import open_reference
-from scdeconv._scale import to_linear
+from scdeconv._scale import Scale, to_linear
 from scdeconv._signature import is_signature
 from scdeconv.tl._summarise import summarise
 
-Reference = AnnData | pd.DataFrame | str | os.PathLike
+Reference: TypeAlias = AnnData | pd.DataFrame | str | os.PathLike
 
 _NEIGHBOURS = 8
 _GENES_IN_ALL = 2000  # the budget that is shared out among the comparisons; many pick the same genes
@@ -28,7 +28,7 @@ class Profiles(NamedTuple):
     var: pd.DataFrame
 
 
-def read_profiles(reference: Reference, groupby: str, scale: str, n_jobs: int | None) -> Profiles:
+def read_profiles(reference: Reference, groupby: str, scale: Scale, n_jobs: int | None) -> Profiles:
     """Take the rows of a table, signature or profiles as they are, and average cells or sorted samples by label."""
     if isinstance(reference, str | os.PathLike) and Path(reference).suffix in (".h5ad", ".zarr"):
         reference = open_reference(reference)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scdeconv._genes import ID_COLUMNS
 from scdeconv._messages import InputError, listed, warn
 
 Markers = Mapping[str, Iterable[str]]
@@ -18,7 +17,7 @@ def given_markers(markers: Markers, labels: list[str], var: pd.DataFrame) -> pd.
     """Return `label`, `gene` and `column` for the user's markers."""
     if strange := [label for label in markers if str(label) not in labels]:
         raise InputError(f"markers= names {listed(strange)}, which no cell can get. Use {listed(labels, 40)}.")
-    names = [var[name] for name in var if ID_COLUMNS.fullmatch(str(name))] + [var.index]
+    names = [var[name] for name in var.select_dtypes(exclude=["number", "bool"])] + [var.index]
     column_of = {str(gene): column for genes in names for column, gene in enumerate(genes)}
     rows = [
         (str(label), str(gene), column_of.get(str(gene), -1))

@@ -25,8 +25,6 @@ def exact_medians(
     medians = np.zeros(mean.shape)
     if not wanted.any():
         return medians
-    slot_of = np.full(mean.shape, -1, dtype=np.int32)
-    slot_of[wanted] = np.arange(wanted.sum())
     n_cells = sizes[np.nonzero(wanted)[0]]
     # The two middle ranks among the non-zero values. A negative rank is one of the zeros.
     ranks = np.stack([(n_cells - 1) // 2, n_cells // 2]) - (n_cells - detected[wanted].astype(np.int64))
@@ -34,11 +32,35 @@ def exact_medians(
     widths = np.minimum(mean[wanted] + sd[wanted], _MOST_BINS).astype(np.int64) + 3
     middle = None
     if matrix.is_counts and widths.sum() <= min(_MOST_BINS, 4 * detected[wanted].sum()):
-        middle = _from_histograms(matrix, group_of, slot_of, ranks, widths, n_jobs)
+        middle = _from_histograms(matrix, group_of, wanted, ranks, widths, n_jobs)
     if middle is None:
-        middle = _from_values(matrix, group_of, slot_of, ranks, detected[wanted], n_jobs)
+        middle = _from_values(matrix, group_of, wanted, ranks, detected[wanted], n_jobs)
     medians[wanted] = np.where(ranks < 0, 0, middle).mean(axis=0)
     return medians
+
+
+def _histogram(chunk: sparse.csr_matrix, group_of: np.ndarray, *, bins: np.ndarray, n_bins: int) -> np.ndarray | None:
+    from scdeconv._core.moments import count_entries
+
+    counts = np.zeros(n_bins, dtype=np.int32)
+    return counts if count_entries(*buffers(chunk), group_of, bins, counts) else None
+
+
+def _from_histograms(
+    matrix: Matrix, group_of: np.ndarray, wanted: np.ndarray, ranks: np.ndarray, widths: np.ndarray, n_jobs: int | None
+) -> np.ndarray | None:
+    """Return the values at `ranks`, or None on meeting a value that is not whole."""
+    starts = np.cumsum(widths) - widths
+    bins = np.zeros((2, *wanted.shape), dtype=np.uint32)
+    bins[:, wanted] = starts, widths - 1
+    counts = np.zeros(widths.sum(), dtype=np.int64)
+    count = partial(_histogram, bins=bins, n_bins=len(counts))
+    for _, part in matrix.map(count, group_of, n_jobs=n_jobs, label="Finding medians"):
+        if part is None:
+            return None
+        counts += part
+    running = np.cumsum(counts)
+    return np.searchsorted(running, running[starts] + ranks, side="right") - starts
 
 
 def _pick(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,47 +68,21 @@ def _pick(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray
 
     slots, values = np.empty(chunk.nnz, dtype=np.int32), np.empty_like(chunk.data)
     n_picked = pick_entries(*buffers(chunk), group_of, slot_of, slots, values)
-    return slots[:n_picked], values[:n_picked]
-
-
-def _histogram(
-    chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray, starts: np.ndarray
-) -> np.ndarray | None:
-    from scdeconv._core.moments import count_entries
-
-    counts = np.zeros(starts[-1], dtype=np.int32)
-    return counts if count_entries(*_pick(chunk, group_of, slot_of=slot_of), starts, counts) else None
-
-
-def _from_histograms(
-    matrix: Matrix, group_of: np.ndarray, slot_of: np.ndarray, ranks: np.ndarray, widths: np.ndarray, n_jobs: int | None
-) -> np.ndarray | None:
-    """Return the values at `ranks`, or None on meeting a value that is not whole."""
-    starts = np.append(0, np.cumsum(widths))
-    counts = np.zeros(starts[-1], dtype=np.int64)
-    count = partial(_histogram, slot_of=slot_of, starts=starts)
-    for _, part in matrix.map(count, group_of, n_jobs=n_jobs, label="Finding medians"):
-        if part is None:
-            return None
-        counts += part
-    running = np.cumsum(counts)
-    return np.searchsorted(running, running[starts[:-1]] + ranks, side="right") - starts[:-1]  # bin 0 is empty
-
-
-def _pick_compactly(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> list[np.ndarray]:
-    return [part.copy() for part in _pick(chunk, group_of, slot_of=slot_of)]
+    return slots[:n_picked].copy(), values[:n_picked].copy()
 
 
 def _from_values(
-    matrix: Matrix, group_of: np.ndarray, slot_of: np.ndarray, ranks: np.ndarray, sizes: np.ndarray, n_jobs: int | None
+    matrix: Matrix, group_of: np.ndarray, wanted: np.ndarray, ranks: np.ndarray, sizes: np.ndarray, n_jobs: int | None
 ) -> np.ndarray:
     """Return the values at `ranks`, holding a bounded number of values and reading as often as that takes."""
+    slot_of = np.full(wanted.shape, -1, dtype=np.int32)
+    slot_of[wanted] = np.arange(wanted.sum())
     middle = np.zeros(ranks.shape)
     held = np.cumsum(sizes) // _MOST_HELD
     for first, last in pairwise([0, *(np.flatnonzero(np.diff(held)) + 1), len(held)]):
         batch = np.where((slot_of >= first) & (slot_of < last), slot_of - first, -1).astype(np.int32)
-        rows = (batch >= 0).any(axis=1)[group_of]
-        gather = partial(_pick_compactly, slot_of=batch)
+        rows = batch.max(axis=1)[group_of] >= 0
+        gather = partial(_pick, slot_of=batch)
         parts = [part for _, part in matrix[rows].map(gather, group_of[rows], n_jobs=n_jobs, label="Finding medians")]
         slots, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         del parts

@@ -159,7 +159,7 @@ def _spread_over_donors(
             left[group] -= quotas[block]
             sharers[group] -= 1
         order = np.argsort(block_of.astype(np.min_scalar_type(len(blocks))), kind="stable")
-        block = np.repeat(np.arange(len(blocks)), quotas)
-        rank = np.arange(len(block)) - (np.cumsum(quotas) - quotas)[block]
-        kept[order[(np.cumsum(sizes) - sizes)[block] + rank * sizes[block] // quotas[block]]] = True
+        owner = np.repeat(np.arange(len(blocks)), quotas)
+        rank = np.arange(len(owner)) - (np.cumsum(quotas) - quotas)[owner]
+        kept[order[(np.cumsum(sizes) - sizes)[owner] + rank * sizes[owner] // quotas[owner]]] = True
     return kept, np.bincount(group_of_block, minlength=n_groups)[:n_groups]
