@@ -11,8 +11,8 @@ from scdeconv._signature import assemble
 
 def signature_of(adata, selected=True):
     types = pd.DataFrame({"cell_type": adata.obs["cell_type"].unique()})
-    var = adata.var[[]].assign(selected=selected)
-    return assemble(np.ones((len(types), adata.n_vars)), types, var, scale="linear")
+    var = adata.var[[]][np.broadcast_to(selected, adata.n_vars)]
+    return assemble(np.ones((len(types), len(var))), types, var, scale="linear")
 
 
 def test_distinct_types_separate_and_shuffled_labels_do_not(cells):

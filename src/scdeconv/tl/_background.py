@@ -59,7 +59,7 @@ class BackgroundFilter:
         """Mask the genes to leave out of one tissue's signature."""
         if self.labels:
             rows = ~self.kept_rows(profiles) & ((profiles.obs["source"] == tissue).to_numpy() | (not self._own))
-            return _is_high(linear[rows]).any(axis=0)
+            return _is_high(linear[rows]).sum(axis=0) > 0
         if self._high.empty:
             return np.zeros(profiles.n_vars, dtype=bool)
         own = np.array([name == tissue or _letters(name) == _letters(tissue) != "" for name in self._tissues])

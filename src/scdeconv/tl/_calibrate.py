@@ -54,33 +54,33 @@ def calibrate(
     measured, and tissues that no measured sample came from, have a factor of 1.
     """
     check_choice("quantity", quantity, ("cells", "rna"))
-    signature = find_signature(bulk, signature).copy()
-    signature.obs = signature.obs.drop(columns=["cell_calibration", "rna_calibration"], errors="ignore")
+    calibrated = find_signature(bulk, signature).copy()
+    calibrated.obs = calibrated.obs.drop(columns=["cell_calibration", "rna_calibration"], errors="ignore")
     notes: list[str] = []
     truth = read_truth(bulk, measured, quantity, notes)
     known = truth.notna().any(axis=1).to_numpy()
     if not known.any():
         raise InputError("measured= has no value for any sample of the bulk. Give some.")
     subset = bulk[known].to_memory(copy=True)
-    deconvolve(subset, signature, **(options | {"key_added": _slots.FRACTIONS, "copy": False}))
+    deconvolve(subset, calibrated, key_added=_slots.FRACTIONS, **options)
     shares = load_shares(subset, _slots.FRACTIONS, quantity).drop(columns=_slots.UNKNOWN, errors="ignore")
     predicted, truth = match_types(shares, truth[known], groups, False, notes)
     members = membership(shares.columns, groups, keep_rest=True)[predicted.columns]
 
-    factors, tissues = np.ones(signature.n_obs), subset.obsm[_slots.FRACTIONS + _slots.FIT]["tissue"].to_numpy()
+    factors, tissues = np.ones(calibrated.n_obs), subset.obsm[_slots.FRACTIONS + _slots.FIT]["tissue"].to_numpy()
     for tissue in pd.unique(tissues):
         logs = _log_factors(predicted[tissues == tissue].to_numpy(), truth[tissues == tissue].to_numpy())
-        rows = (signature.obs["tissue"] == tissue).to_numpy()
-        factors[rows] = np.exp(members.loc[signature.obs["cell_type"][rows].astype(str)].to_numpy() @ logs)
+        rows = (calibrated.obs["tissue"] == tissue).to_numpy()
+        factors[rows] = np.exp(members.loc[calibrated.obs["cell_type"][rows].astype(str)].to_numpy() @ logs)
         notes.append(
             f"Calibration factors: {listed((f'{g} {np.exp(x):.2f}' for g, x in zip(members, logs, strict=True)), 40)}."
         )
-    signature.obs["cell_calibration" if quantity == "cells" else "rna_calibration"] = factors
-    signature.uns["method"] = subset.uns[_slots.FRACTIONS]["method"]
-    signature.uns["calibration"] = {"quantity": quantity, "samples": np.array(subset.obs_names, dtype=str)}
+    calibrated.obs["cell_calibration" if quantity == "cells" else "rna_calibration"] = factors
+    calibrated.uns["method"] = subset.uns[_slots.FRACTIONS]["method"]
+    calibrated.uns["calibration"] = {"quantity": quantity, "samples": np.array(subset.obs_names, dtype=str)}
     for note in notes:
         logger.info(note)
-    return signature
+    return calibrated
 
 
 def _log_factors(predicted: np.ndarray, measured: np.ndarray) -> np.ndarray:

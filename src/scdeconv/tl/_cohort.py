@@ -11,8 +11,7 @@ from scdeconv._core.threads import thread_map
 from scdeconv._messages import InputError, listed
 from scdeconv._signature import for_tissue
 from scdeconv.tl._alignment import Alignment
-from scdeconv.tl._diagnosis import FAILED
-from scdeconv.tl._fitting import Fits, Fitter, Options
+from scdeconv.tl._fits import FAILED, Fits, Options
 
 MOST_TYPES = 200
 _VALUES_IN_A_BLOCK = 500_000
@@ -41,6 +40,8 @@ def sample_tissues(bulk: AnnData, signature: AnnData, tissue: str | None) -> np.
 
 def fit_tissue(alignment: Alignment, tissue: str, rows: np.ndarray, options: Options, n_jobs: int | None) -> Fits:
     """Fit the samples `rows`. Each gets the answer that it would get alone, without the genes that it lacks."""
+    from scdeconv.tl._fitting import Fitter  # loads numba
+
     signature = for_tissue(alignment.signature, tissue)
     genes = alignment.signature.var_names.get_indexer(signature.var_names)
     signature = signature.copy() if signature.is_view else signature
@@ -65,7 +66,7 @@ def fit_tissue(alignment: Alignment, tissue: str, rows: np.ndarray, options: Opt
         faults = _faults(samples, least_genes)
         fits.facts["status"] = faults
         patterns: dict[bytes, list[int]] = {}
-        for row in np.flatnonzero(faults == ""):
+        for row in np.flatnonzero(faults == "").tolist():
             patterns.setdefault(present[row].tobytes(), []).append(row)
         for pattern, members in patterns.items():
             with lock:

@@ -28,7 +28,7 @@ def mark(signature: AnnData) -> np.ndarray:
         )
         for row, scores, genes in zip(rows, basis.specificity(), basis.markers(2 * _N_MARKERS), strict=True):
             usual = [gene for gene in genes if not PROTOCOL_GENES.fullmatch(str(signature.var_names[gene]).upper())]
-            genes = usual[:_N_MARKERS] or np.flatnonzero(linear[row])
+            genes = np.array(usual[:_N_MARKERS]) if usual else np.flatnonzero(linear[row])
             strength = np.maximum(scores[genes], 0) + 0.01
             marked[row, genes] = strength / max(strength.sum(), 1e-9)
     return marked

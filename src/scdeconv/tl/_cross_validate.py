@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -124,7 +124,7 @@ def cross_validate(
     folds, mask = np.unique(fold_of[fold_of >= 0]), options.pop("mask_obs", None)
     other = None if foreign is None else Foreign(foreign, foreign_shares)
 
-    parts = []
+    parts: list[tuple[pd.DataFrame, ...]] = []
     with _quietly():
         for fold in tqdm(folds, desc="Cross-validating", delay=2, leave=False):
             training = fold_of != fold if mask is None else (fold_of != fold) & mask
@@ -150,7 +150,7 @@ def cross_validate(
     note = f"Held out {held} in {len(folds)} folds; design {design!r}; {failed.sum()} fits failed."
     logger.info(f"{note} RMSE {scores.rmse:.3f}.")
     return CrossValidation(
-        **(vars(scores) | {"notes": (note,), "colors": stored_colors(adata, groupby)}),
+        **vars(replace(scores, notes=(note,), colors=stored_colors(adata, groupby))),
         samples=samples.assign(rmse=scores.by_sample["rmse"]),
         coverage=float(inside.where(lower.notna()).stack().mean()),
         interval_width=float((upper - lower).stack().mean()),
@@ -171,7 +171,7 @@ def _assign_folds(groups: Groups, kind: str, n_folds: int, rng: np.random.Genera
 
 
 def _predict(
-    bulk: AnnData, signature: AnnData, design: str, quantity: str, method: Any, unknown: bool, gene_map: Any
+    bulk: AnnData, signature: AnnData, design: str, quantity: Any, method: Any, unknown: bool, gene_map: Any
 ) -> Iterator[tuple[pd.DataFrame, ...]]:
     """Yield the samples' annotation, their prediction, their truth and the intervals' ends, for each signature."""
     n_types = signature.obs["tissue"].value_counts(sort=False)

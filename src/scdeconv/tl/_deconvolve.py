@@ -20,7 +20,7 @@ from scdeconv.tl import _outcome, _quantities
 from scdeconv.tl._alignment import Alignment, BulkReader, Unit, resolve_unit, share_genes
 from scdeconv.tl._cohort import fit_tissue, sample_tissues
 from scdeconv.tl._coverage import MARKER, describe_markers, mark
-from scdeconv.tl._fitting import Fits, Options
+from scdeconv.tl._fits import Fits, Options
 from scdeconv.tl._quantities import CellSize
 
 Method = Literal["robust", "nu_svr", "epsilon_svr", "nnls"]
@@ -112,26 +112,26 @@ def deconvolve(
     """
     _check_arguments(bulk, key_added, unit, permutations)
     own_signature = signature is None or signature is bulk.uns.get(_slots.SIGNATURE)
-    signature = find_signature(bulk, signature)
-    chosen = str(method or signature.uns["method"])
+    profiles = find_signature(bulk, signature)
+    chosen = str(method or profiles.uns["method"])
     check_choice("method", chosen, get_args(Method))
     if permutations and chosen != "nu_svr":
         raise InputError("permutations= is part of method='nu_svr'. Set that, or leave permutations= out.")
-    tissues = sample_tissues(bulk, signature, tissue)
-    labels = list(signature.obs["cell_type"].astype(str).unique())
+    tissues = sample_tissues(bulk, profiles, tissue)
+    labels = list(profiles.obs["cell_type"].astype(str).unique())
     if unknown and _slots.UNKNOWN in labels:
         raise InputError("unknown=True adds a column 'unknown', and the signature has a type of that name. Rename it.")
-    if not (used := signature.obs["tissue"].isin(tissues).to_numpy()).all():
-        signature = signature[used].copy()
-    given_sizes = _quantities.check_sizes(cell_size, list(signature.obs["cell_type"].astype(str).unique()))
+    if not (used := profiles.obs["tissue"].isin(tissues).to_numpy()).all():
+        profiles = profiles[used].copy()
+    given_sizes = _quantities.check_sizes(cell_size, list(profiles.obs["cell_type"].astype(str).unique()))
 
     reader = BulkReader.open(bulk, layer, scale)
-    shared, positions, genes = share_genes(signature, bulk, gene_map, gene_length, **{MARKER: mark(signature)})
+    shared, positions, genes = share_genes(profiles, bulk, gene_map, gene_length, **{MARKER: mark(profiles)})
     if quantile_map is None:
-        quantile_map = signature.uns["params"].get("preset") == "refges" and "quantiles" in signature.uns
-    alignment = Alignment(reader, shared, positions, resolve_unit(bulk, reader, signature, unit), quantile_map)
+        quantile_map = profiles.uns["params"].get("preset") == "refges" and "quantiles" in profiles.uns
+    alignment = Alignment(reader, shared, positions, resolve_unit(bulk, reader, profiles, unit), quantile_map)
     has_lengths = bool(shared.var["bulk_length"].notna().mean() > 0.5)
-    if unit == "counts" and signature.uns["platform"] != "counts" and not has_lengths:
+    if unit == "counts" and profiles.uns["platform"] != "counts" and not has_lengths:
         raise InputError("unit='counts' needs gene lengths, and most of these genes have none. Give gene_length=.")
     seed = int(np.random.default_rng(rng).integers(2**63)) if permutations else 0
     options = Options(chosen, alignment.unit, _slots.PSEUDOBULK in bulk.uns, unknown, permutations, seed)

@@ -6,12 +6,8 @@ import pandas as pd
 from scdeconv._messages import listed
 from scdeconv._solvers.basis import FLOOR, Basis, best
 from scdeconv._solvers.survey import Findings
+from scdeconv.tl._fits import FAILED, OK, POOR, UNSEEN
 from scdeconv.tl._lineages import marker_positions
-
-OK = "ok"
-POOR = "poor fit"
-UNSEEN = "markers missing"
-FAILED = "failed"
 
 _MOST_UNKNOWN = 0.33
 _LEAST_CORRELATION = 0.4

@@ -1,6 +1,5 @@
 """The runner behind every method: from linear samples to weights, with the facts about each fit."""
 
-from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
@@ -15,47 +14,12 @@ from scdeconv._solvers.survey import Findings, Survey
 from scdeconv.tl import _lineages
 from scdeconv.tl._coverage import LEAST_COVERAGE, MARKER
 from scdeconv.tl._diagnosis import Diagnosis
+from scdeconv.tl._fits import Fits, Options, reweigh
 
 # Reads rise with gene length at a slope of about 0.6 against UMIs, and UMIs at 0.
 _LENGTH_SLOPE = 0.2
 # What the interval of a type gains when most of its markers are missing.
 _UNSEEN_SD = 0.2
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user chose."""
-
-    method: str
-    unit: str
-    same_platform: bool
-    unknown: bool
-    permutations: int
-    seed: int
-
-
-@dataclass
-class Fits:
-    """One row a sample. Weights are those of the signature's own profiles, and sum to 1."""
-
-    weights: np.ndarray
-    covariance: np.ndarray
-    facts: dict[str, np.ndarray]
-
-    @classmethod
-    def empty(cls, n_samples: int, n_types: int) -> "Fits":
-        """Make room, with NaN for what has not been computed."""
-        numbers = ("correlation", "rmse", "p_value", "unknown", "platform_gap")
-        facts = {"status": np.full(n_samples, "", dtype=object)} | {n: np.full(n_samples, np.nan) for n in numbers}
-        facts |= {name: np.zeros(n_samples, dtype=int) for name in ("n_genes", "length_power")}
-        facts["unexplained_genes"] = np.full(n_samples, "", dtype=object)
-        return cls(np.full((n_samples, n_types), np.nan), np.full((n_samples, n_types, n_types), np.nan), facts)
-
-    def put(self, rows: np.ndarray, part: "Fits") -> None:
-        """Fill some rows."""
-        self.weights[rows], self.covariance[rows] = part.weights, part.covariance
-        for name, values in part.facts.items():
-            self.facts[name][rows] = values
 
 
 class Fitter:
@@ -166,11 +130,3 @@ def _to_log(linear: np.ndarray, scale: str, least: float) -> np.ndarray:
     if scale == "log2":
         return np.log2(np.maximum(linear, 2 ** min(least, 0)))
     return np.log1p(linear) / (np.log(2) if scale == "log2p1" else 1)
-
-
-def reweigh(weights: np.ndarray, covariance: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Multiply weights by factors and scale them to sum 1, carrying their covariance along to first order."""
-    factors = factors / (weights * factors).sum(axis=1, keepdims=True)
-    shares = weights * factors
-    jacobian = (np.eye(weights.shape[1]) - shares[:, :, None]) * factors[:, None, :]
-    return shares, jacobian @ covariance @ jacobian.mT

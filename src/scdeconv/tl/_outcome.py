@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from scdeconv._messages import listed
-from scdeconv.tl._diagnosis import FAILED, POOR, UNSEEN
+from scdeconv.tl._fits import FAILED, POOR, UNSEEN
 
 _ABSENT = 0.005
 
@@ -21,8 +21,8 @@ def describe_run(record: dict[str, Any], fit: pd.DataFrame, fractions: pd.DataFr
     lines = [
         f"Bulk: {n_samples:,} samples, {record['scale']} values in {slot}{unit}{mapped}. Method: {record['method']}.",
         f"Genes: {genes['n_bulk']:,} in the bulk ({genes['bulk_column']}), {genes['n_reference']:,} in the "
-        f"signature ({genes['reference_column']}), {genes['n_matched']:,} matched, {genes['n_used']:,} used. Least marker "
-        f"coverage: {lowest['marker_coverage']:.0%}, for {lowest['cell_type']!r}.",
+        f"signature ({genes['reference_column']}), {genes['n_matched']:,} matched, {genes['n_used']:,} used. "
+        f"Least marker coverage: {lowest['marker_coverage']:.0%}, for {lowest['cell_type']!r}.",
     ]
     if n_reads := (fit["length_power"] < 0).sum():
         lines.append(f"{n_reads:,} of {n_samples:,} samples were taken as read counts and divided by gene length.")
@@ -32,8 +32,8 @@ def describe_run(record: dict[str, Any], fit: pd.DataFrame, fractions: pd.DataFr
         lines.append("These genes have no known lengths. If the values are read counts, give gene_length=.")
     if len(resized := types[types["cell_size"] != types["own_cell_size"]]) and record["cell_size"] == "published":
         lines.append(
-            f"By their markers, {listed(resized['cell_type'].unique())} are monocytes or dendritic cells, and got their "
-            "published RNA content. cell_size='reference' keeps their UMIs."
+            f"By their markers, {listed(resized['cell_type'].unique())} are monocytes or dendritic cells, and got "
+            "their published RNA content. cell_size='reference' keeps their UMIs."
         )
     if record["cell_size"] == "none":
         lines.append("The signature says nothing of RNA per cell, so cell fractions and RNA shares are the same.")

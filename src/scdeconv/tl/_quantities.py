@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv.tl._fitting import Fits, reweigh
+from scdeconv.tl._fits import Fits, reweigh
 from scdeconv.tl._lineages import published_sizes
 
 CellSize: TypeAlias = Literal["auto", "reference"] | Mapping[str, float] | pd.Series

@@ -107,7 +107,8 @@ def from_samples(
     members = tuple(np.flatnonzero(groups.pair_of[groups.used] == pair) for pair in plan.pop("pair"))
     if platform == "counts" and plan["n_cells"].median() < 2:
         platform = "unknown"  # one row a type is as likely a sum of UMIs as of reads
-    average, linear = {"median": np.median, "mean": np.mean}[statistic], to_linear(samples, matrix.scale)
+    average: Any = np.median if statistic == "median" else np.mean
+    linear = to_linear(samples, matrix.scale)
     values = np.array([average(samples[rows], axis=0) for rows in members])
     result = assemble(values, plan, var, scale=matrix.scale, platform=platform)  # type: ignore[arg-type]
     errors = [linear[rows].std(axis=0) / np.sqrt(max(len(rows) - 1, 1)) for rows in members]
