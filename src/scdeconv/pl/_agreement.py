@@ -1,0 +1,78 @@
+"""Predicted fractions against true ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from scdeconv.pl._canvas import INK, add_swatches, axes, check_result, point_style, set_title
+from scdeconv.pl._colors import Palette, type_colors
+from scdeconv.tl import Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MADE_BY = "sd.tl.evaluate or sd.tl.cross_validate"
+
+
+def agreement(result: Evaluation, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
+    """Draw predicted against true fractions, with a point for each sample and type.
+
+    Parameters
+    ----------
+    result
+        From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
+    palette
+        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
+    ax
+        Where to draw. By default a new figure.
+    """
+    check_result(result, Evaluation, _MADE_BY)
+    ax = _scatter(ax, result.truth, result.predicted, type_colors(result.truth, result.colors, palette))
+    highest = max(np.nanmax([result.truth, result.predicted]), 0.01)
+    limits = (-0.02 * highest, 1.04 * highest)
+    ax.plot(limits, limits, color=INK, linewidth=0.8)
+    ax.set(xlim=limits, ylim=limits, xlabel="True fraction", ylabel="Predicted fraction")
+    correlation = "" if np.isnan(result.r) else f", mean r {result.r:.2f}"
+    set_title(ax, f"RMSE {result.rmse:.3f}{correlation}{_caveat(result)}")
+    return ax
+
+
+def bland_altman(result: Evaluation, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
+    """Draw each error against the size of the fraction, with the mean error and the 95% limits of agreement.
+
+    The lines pool the types. `result.by_type` has each type's own.
+
+    Parameters
+    ----------
+    result
+        From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
+    palette
+        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
+    ax
+        Where to draw. By default a new figure.
+    """
+    check_result(result, Evaluation, _MADE_BY)
+    errors = result.predicted - result.truth
+    ax = _scatter(ax, result.truth + errors / 2, errors, type_colors(errors, result.colors, palette))
+    pooled = pd.Series(errors.to_numpy().ravel())
+    lower, upper = pooled.mean() + np.array([-1.96, 1.96]) * pooled.std()
+    for level, style in ((pooled.mean(), "-"), (lower, "--"), (upper, "--")):
+        ax.axhline(level, color=INK, linewidth=0.8, linestyle=style)
+    ax.set(xlabel="Mean of predicted and true", ylabel="Predicted \N{MINUS SIGN} true")
+    set_title(ax, f"Limits of agreement {lower:+.3f} to {upper:+.3f}{_caveat(result)}")
+    return ax
+
+
+def _scatter(ax: Axes | None, x: pd.DataFrame, y: pd.DataFrame, colors: dict[str, str]) -> Axes:
+    """Draw sample by sample, so that no type hides the others."""
+    ax = axes(ax, 4.5, 4.2, legend=colors)
+    ax.scatter(x.to_numpy().ravel(), y.to_numpy().ravel(), c=list(colors.values()) * len(x), **point_style(x.size))
+    add_swatches(ax, colors)
+    return ax
+
+
+def _caveat(result: Evaluation) -> str:
+    return " (in-sample)" if result.in_sample else ""

@@ -1,0 +1,80 @@
+"""One sample against the mixture that its fractions predict."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scdeconv import _slots, get
+from scdeconv._messages import InputError, listed
+from scdeconv.pl._canvas import FONT_SIZE, INK, add_swatches, axes, point_style, set_title, short
+from scdeconv.pl._colors import Palette, colors_of, type_colors
+from scdeconv.tl._coverage import MARKER
+from scdeconv.tl._expected import expected_parts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def fit(
+    bulk: AnnData,
+    sample: str | None = None,
+    *,
+    key: str = _slots.FRACTIONS,
+    palette: Palette | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a sample's genes, observed against fitted, with each type's markers in its colour.
+
+    Genes far above the line belong to something that the reference lacks. A poor fit has the furthest listed.
+
+    Parameters
+    ----------
+    bulk
+        Deconvolved samples.
+    sample
+        The sample's name. By default the one with the lowest correlation.
+    key
+        The `key_added` of the deconvolution.
+    palette
+        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
+    ax
+        Where to draw. By default a new figure.
+    """
+    fits, signature = get.fit(bulk, key=key), _slots.record(bulk, key)[_slots.SIGNATURE]
+    row = _find(fits, sample)
+    facts = fits.iloc[row]
+    observed, parts = next(expected_parts(bulk, key, np.array([row])))
+    known = parts[:-1] if bulk.uns[key]["unknown"] else parts
+    x, y = (1 + 1e6 * values / np.nansum(observed) for values in (known.sum(axis=0), observed))
+    mine = (signature.obs["tissue"].astype(str) == facts["tissue"]).to_numpy()
+    colors = type_colors(signature.obs["cell_type"][mine], colors_of(bulk, key), palette)
+
+    ax = axes(ax, 4.6, 4.4, legend=colors)
+    ax.scatter(x, y, color="#c4c4c4", **point_style(len(x)))
+    for color, markers in zip(colors.values(), signature.layers[MARKER][mine] > 0, strict=True):
+        ax.scatter(x[markers], y[markers], color=color, s=14, linewidths=0)
+    limits = (0.7 * np.nanmin([x, y]), 1.5 * np.nanmax([x, y]))
+    ax.plot(limits, limits, color=INK, linewidth=0.8)
+    ax.set(xscale="log", yscale="log", xlim=limits, ylim=limits)
+    ax.set(xlabel="Fitted (1 + per million)", ylabel="Observed (1 + per million)")
+    if facts["unexplained_genes"]:
+        text = "\n".join(["Unexplained:", *facts["unexplained_genes"].split(", ")[:6]])
+        ax.text(0.98, 0.02, text, transform=ax.transAxes, ha="right", fontsize=FONT_SIZE - 1, parse_math=False)
+    set_title(ax, f"{short(facts.name)}\n{facts['status'].partition(':')[0]}, correlation {facts['correlation']:.2f}")
+    add_swatches(ax, colors, "Markers of")
+    return ax
+
+
+def _find(fits: pd.DataFrame, sample: str | None) -> int:
+    """Return the row of a sample that has a fit."""
+    if sample is not None and str(sample) not in fits.index:
+        raise InputError(f"There is no sample {sample!r}. Set sample= to one of {listed(fits.index)}.")
+    worst_first = np.argsort(fits["correlation"].to_numpy())
+    row = int(worst_first[0] if sample is None else np.argmax(fits.index == str(sample)))
+    if np.isnan(fits["correlation"].iloc[row]):
+        raise InputError(f"There is no fit to draw for {fits.index[row]!r} ({fits['status'].iloc[row]}).")
+    return row
