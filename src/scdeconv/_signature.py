@@ -17,6 +17,8 @@ STANDARD_ERROR = "standard_error"
 TYPICAL = "typical"  # the profile to expect in another experiment
 STATE = "state"  # the change for one standard deviation along the type's main axis of variation
 CHOSEN = "chosen"  # which genes serve the row's tissue, where tissues differ
+# In `varm`: genes x some of the reference's donors, with each one's relative difference from the profiles.
+DONORS = "donors"
 
 Platform = Literal["umi", "counts", "tpm", "fpkm", "array", "unknown"]
 

@@ -139,10 +139,11 @@ def test_kept_cells_are_real_and_spread_over_donors(cells):
     rows = np.arange(cells.n_obs) >= 100
     summary = summarise(cells, groupby="cell_type", medians=False, keep_cells=30, rows=rows)
     for profile, name in enumerate(summary.profiles.obs_names):
-        own, kept = cells.X.toarray()[rows & (cells.obs["cell_type"] == name)], summary.cells_of(profile)
+        mine = rows & (cells.obs["cell_type"] == name)
+        own, kept = cells.X.toarray()[mine], summary.cells[summary.cells_of(profile)].toarray()
         np.testing.assert_allclose(summary.profiles.X[profile], own.mean(axis=0), rtol=1e-6)
-        assert np.bincount(summary.donors[kept]).tolist() == [10, 10, 10]
-        assert len({*map(bytes, summary.cells[kept].toarray())} & {*map(bytes, own)}) == 30
+        donor_of = dict(zip(map(bytes, own), cells.obs["donor"][mine], strict=True))
+        assert sorted(donor_of[cell] for cell in {*map(bytes, kept)}) == 10 * ["d0"] + 10 * ["d1"] + 10 * ["d2"]
 
 
 def test_profiles_survive_h5ad(cells, tmp_path):

@@ -19,8 +19,8 @@ def sum_by_group(
 ) -> int:
     """Write each row's total, and the non-zero count, sum and sum of squares of each (group, gene) that occurs.
 
-    `rows` are in order of group, so that `running` (zeros, three for each gene) serves one group at a time and
-    stays in the cache. A key is group x genes + gene. Returns the number of keys.
+    `rows` are in order of their `groups`, so that `running` (zeros, three for each gene) serves one group at a time
+    and stays in the cache. A key is group x genes + gene. Returns the number of keys.
     """
     n_genes, n_keys = len(running) // 3, 0
     one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
@@ -33,10 +33,10 @@ def sum_by_group(
             running[slot + two] += value * value
             total += value
         totals[row] = total
-        if i + 1 == len(rows) or groups[rows[i + 1]] != groups[row]:
+        if i + 1 == len(rows) or groups[i + 1] != groups[i]:
             for gene in range(n_genes):
                 if running[3 * gene] > 0:
-                    keys[n_keys] = groups[row] * n_genes + gene
+                    keys[n_keys] = groups[i] * n_genes + gene
                     for k in range(3):
                         moments[n_keys, k] = running[3 * gene + k]
                         running[3 * gene + k] = 0

@@ -3,17 +3,18 @@
 import numpy as np
 from scipy import sparse
 
-STATE_DISCOUNT = 0.5
+STATE_DISCOUNT = 1.0
 UNSEEN_COUNTS = 1.0
 _LEAST_CELLS = 20
 _MOST_GENES = 2000
+_COMMON_GENES = 1000
 
 
 def typical_profiles(mean: np.ndarray, variance: np.ndarray, n_cells: np.ndarray, depth_cv: np.ndarray) -> np.ndarray:
     """Return the UMI profiles (types x genes) to expect of the same types in another experiment.
 
     Expression that comes from a few of the cells is a state that other samples may lack, so each mean gives way to
-    the median of a log-normal with its spread. And a gene seen in other types may just have been missed in this one.
+    the harmonic mean of a log-normal with its spread. And a gene seen in other types may just have been missed here.
     """
     square = np.maximum(mean**2, 1e-12)
     spread = (np.maximum(variance - mean, 0) + square) / square / (1 + depth_cv[:, None] ** 2)
@@ -21,6 +22,17 @@ def typical_profiles(mean: np.ndarray, variance: np.ndarray, n_cells: np.ndarray
     elsewhere = totals * (mean / np.maximum(totals, 1e-12)).mean(axis=0)
     unseen = UNSEEN_COUNTS * one_count * elsewhere / (elsewhere + one_count)
     return mean * np.clip(spread, 1, 50) ** -STATE_DISCOUNT + unseen
+
+
+def common_level(profiles: np.ndarray) -> np.ndarray:
+    """Return each profile's median ratio to the others, over the genes that all express.
+
+    Unlike a sum, it does not hang on the few huge genes whose capture differs most between protocols.
+    """
+    shares = profiles / np.maximum(profiles.sum(axis=1, keepdims=True), 1e-12)
+    genes = np.argsort(-np.quantile(shares, 0.1, axis=0), kind="stable")[: min(_COMMON_GENES, shares.shape[1] // 2 + 1)]
+    logs = np.log(profiles[:, genes] + 1e-12)
+    return np.exp(np.median(logs - np.median(logs, axis=0), axis=1))
 
 
 def main_state(cells: sparse.csr_matrix) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 # Values are scaled to parts per million of a whole transcriptome; a smaller set of genes keeps that mean level.
 _WHOLE_TRANSCRIPTOME = 12_000
 FLOOR = 3.0
-EXPRESSED = 30.0
+EXPRESSED = 15.0
 STANDARD_ERRORS = 1.0
 
 

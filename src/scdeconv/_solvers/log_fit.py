@@ -23,16 +23,16 @@ class Design(NamedTuple):
     """What a sample's blend, 0 to 1, adds to the profiles."""
     states: np.ndarray
     """Each type's main axis of variation, or no rows."""
-    log_length: np.ndarray
+    covariates: np.ndarray
+    """What the log of the whole mixture may follow, such as gene length, each with a slope whose prior SD is 1."""
     gene_weight: np.ndarray
-    floor: float
     degrees_of_freedom: float
     pull: float
     state_sd: float
 
 
 class LogFit(NamedTuple):
-    """One row a sample. `information` is the Hessian over the weights, the states and the length slope."""
+    """One row a sample. `information` is the Hessian over the weights, the states and the slopes."""
 
     weights: np.ndarray
     information: np.ndarray
@@ -40,12 +40,12 @@ class LogFit(NamedTuple):
     iterations: np.ndarray
 
 
-def fit_log(design: Design, samples: np.ndarray, blend: np.ndarray) -> LogFit:
+def fit_log(design: Design, samples: np.ndarray, blend: np.ndarray, floors: np.ndarray) -> LogFit:
     """Minimise a Student-t loss of `log(sample + floor) - log(weights @ profiles + floor)` over positive weights."""
     n_samples, (n_types, n_genes) = len(samples), design.profiles.shape
-    size = n_types + len(design.states) + 1
+    size = n_types + len(design.states) + len(design.covariates)
     rows, by_gene = np.empty((size, n_genes)), np.empty((3, n_genes))
-    rows[n_types:-1] = design.states
+    rows[n_types : n_types + len(design.states)] = design.states
     unknowns = np.zeros((n_samples, size))
     unknowns[:, :n_types] = 1 / n_types
     fit = LogFit(
@@ -53,7 +53,7 @@ def fit_log(design: Design, samples: np.ndarray, blend: np.ndarray) -> LogFit:
     )
     scratch = np.empty((size, size)), np.empty(size), np.empty(n_types)
     samples = np.ascontiguousarray(samples)
-    _fit(*design, samples, blend, unknowns, *fit[1:], rows, *by_gene, *scratch)
+    _fit(*design, samples, blend, floors, unknowns, *fit[1:], rows, *by_gene, *scratch)
     return fit
 
 
@@ -74,14 +74,14 @@ def _fit(
     profiles: np.ndarray,
     shift: np.ndarray,
     states: np.ndarray,
-    log_length: np.ndarray,
+    covariates: np.ndarray,
     gene_weight: np.ndarray,
-    floor: float,
     dof: float,
     pull: float,
     state_sd: float,
     samples: np.ndarray,
     blend: np.ndarray,
+    floors: np.ndarray,
     unknowns: np.ndarray,
     information: np.ndarray,
     variances: np.ndarray,
@@ -96,10 +96,9 @@ def _fit(
 ) -> None:
     """Take Gauss-Newton steps. `rows` holds the mixture's derivative by each unknown."""
     n_types, n_genes = profiles.shape
-    size = len(rows)
-    length_row = rows[size - 1]
+    size, first_slope = len(rows), n_types + len(states)
     for s in range(len(samples)):
-        x, sample, gram = unknowns[s], samples[s], information[s]
+        x, sample, gram, floor = unknowns[s], samples[s], information[s], floors[s]
         for k in range(n_types):
             at_last_gram[k] = 1e9
             for g in range(n_genes):
@@ -107,13 +106,14 @@ def _fit(
         variance = 1.0
         for iteration in range(1, MAX_ITERATIONS + 1):
             combine(rows[:n_types], x, mixture)
-            combine(states, x[n_types:], force)
-            slope, scale = x[size - 1], dof * variance
-            squares = total = 0.0
+            for i in range(first_slope, size):
+                for g in range(n_genes):
+                    rows[i, g] = mixture[g] * covariates[i - first_slope, g]
+            combine(rows[n_types:], x[n_types:], force)
+            scale, squares, total = dof * variance, 0.0, 0.0
             for g in range(n_genes):
                 inverse = 1 / (mixture[g] + floor)
-                length_row[g] = mixture[g] * log_length[g]
-                residual = log((sample[g] + floor) * inverse) - (force[g] + slope * length_row[g]) * inverse
+                residual = log((sample[g] + floor) * inverse) - force[g] * inverse
                 weight = gene_weight[g] * (scale + variance) / (scale + residual * residual)
                 squares += weight * residual * residual
                 total += weight
@@ -140,7 +140,7 @@ def _fit(
                     step[i] += barrier / x[i] - barrier * n_types / mass
                     system[i, i] += (barrier / x[i] + max(-step[i], 0.0)) / x[i]
                 else:
-                    prior_sd = state_sd * x[i - n_types] if i < size - 1 else 1.0
+                    prior_sd = state_sd * x[i - n_types] if i < first_slope else 1.0
                     precision = variance / (prior_sd * prior_sd)
                     step[i] -= precision * x[i]
                     system[i, i] += precision

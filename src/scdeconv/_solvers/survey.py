@@ -46,12 +46,13 @@ class Survey:
 
         rows, weights = np.ascontiguousarray(np.vstack([profiles, generic])[:, self.genes]), weights[self.genes]
         lengths = centre_lengths(log_length[self.genes], weights)
-        self._design = Design(rows, 0 * rows, rows[:0], lengths, as_evidence(weights), FLOOR, 4.0, 0.3, 1.0)
+        self._design = Design(rows, 0 * rows, rows[:0], lengths[None], as_evidence(weights), 4.0, 0.3, 1.0)
         self._stable_rows = rows[:, np.searchsorted(self.genes, self.stable)]
 
     def __call__(self, samples: np.ndarray) -> Findings:
         """Survey samples x genes on the footing of the basis."""
-        weights = fit_log(self._design, samples[:, self.genes], np.zeros(len(samples))).weights
+        zeros = np.zeros(len(samples))
+        weights = fit_log(self._design, samples[:, self.genes], zeros, zeros + FLOOR).weights
         weights = weights / weights.sum(axis=1, keepdims=True)
         residuals = np.log((samples[:, self.stable] + FLOOR) / (weights @ self._stable_rows + FLOOR))
         residuals -= np.median(residuals, axis=1, keepdims=True)

@@ -132,6 +132,7 @@ def share_genes(
         shared(values),
         obs=signature.obs.copy(),
         var=pd.DataFrame(annotation, index=pd.Index(match.names, dtype=object)),
+        varm={name: table[columns] for name, table in signature.varm.items()},
         layers={name: shared(np.asarray(table)) for name, table in {**signature.layers, **layers}.items() if name},
         uns=dict(signature.uns),
     )

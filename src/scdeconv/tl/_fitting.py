@@ -6,10 +6,10 @@ import numpy as np
 from anndata import AnnData
 
 from scdeconv._scale import to_linear
-from scdeconv._signature import STANDARD_ERROR, STATE, TYPICAL
+from scdeconv._signature import DONORS, STANDARD_ERROR, STATE, TYPICAL
 from scdeconv._solvers import nu_svr
 from scdeconv._solvers.basis import Basis, level_total
-from scdeconv._solvers.robust import Robust
+from scdeconv._solvers.robust import Knowledge, Robust
 from scdeconv._solvers.survey import Findings, Survey
 from scdeconv.tl import _lineages
 from scdeconv.tl._coverage import LEAST_COVERAGE, MARKER
@@ -50,10 +50,16 @@ class Fitter:
             self._basis, self._survey.genes, names, symbols[self._genes], {*lineages, *_lineages.INCIDENTAL}, unseen
         )
         if options.method == "robust":
-            gates = symbols[self._genes].isin(_lineages.GATES)
-            self._robust = Robust(
-                self._basis, typical=layer(TYPICAL), states=layer(STATE), log_length=log_length, gates=gates
+            known = Knowledge(
+                typical=layer(TYPICAL),
+                states=layer(STATE),
+                donors=signature.varm[DONORS][self._genes].T if DONORS in signature.varm else None,
+                log_length=log_length,
+                gates=_lineages.gates(symbols[self._genes], list(lineages) or None),
+                stressed=_lineages.stressed(symbols[self._genes]),
+                is_array=self._platform == "array" or self._scale == "log2",
             )
+            self._robust = Robust(self._basis, known)
 
     def __call__(self, samples: np.ndarray) -> Fits:
         """Fit linear samples x genes, which it may change."""

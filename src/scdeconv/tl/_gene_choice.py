@@ -1,6 +1,6 @@
 """Which genes a signature keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import numpy as np
 import pandas as pd
@@ -44,11 +44,12 @@ class GeneChoice:
         linear, kept = to_linear(profiles.X, profiles.uns["scale"]), background.kept_rows(profiles)
         chosen = np.zeros(profiles.shape, dtype=bool)
         detected, curves, pairs = linear[kept].any(axis=0), [], []
-        for tissue in profiles.obs["tissue"][kept].unique():
+        background.check_tissues(tissues := profiles.obs["tissue"][kept].unique())
+        for tissue in tissues:
             rows = np.flatnonzero(kept & (profiles.obs["tissue"] == tissue).to_numpy())
             errors = profiles.layers[STANDARD_ERROR][rows] if STANDARD_ERROR in profiles.layers else 0 * linear[rows]
             allowed = ~background.high(profiles, linear, tissue)
-            if self.name == "anova":
+            if self.name == "anova" and len(rows) > 1:
                 genes, curve = _by_anova(reference, rows, allowed)
                 curves.append(curve.assign(tissue=tissue))
             elif self.name == "markers" and len(rows) > 1:
@@ -82,7 +83,8 @@ class GeneChoice:
             uns["missing_genes"] = np.array(self._missing, dtype=str)
         obs = profiles.obs.iloc[rows].copy()
         obs["cell_type"] = obs["cell_type"].cat.remove_unused_categories()
-        return AnnData(profiles.X[rows][:, genes], obs=obs, var=var, layers=layers, uns=uns)
+        varm = {name: table[genes] for name, table in profiles.varm.items()}
+        return AnnData(profiles.X[rows][:, genes], obs=obs, var=var, varm=varm, layers=layers, uns=uns)
 
 
 def _table(rows: list[tuple[str, str, str]], columns: list[str]) -> pd.DataFrame:
@@ -98,13 +100,17 @@ def _inseparable(basis: Basis) -> list[tuple[int, int]]:
 
 def _find_listed(var: pd.DataFrame, genes: Iterable[object], gene_map: GeneMap | None) -> tuple[list[str], list[str]]:
     """Return the reference's names for a list of genes, in the list's order, and the names that are not there."""
-    names = pd.Index(as_text(list(genes)), dtype=object).unique()
+    names = pd.Index(as_text(sorted(genes, key=str) if isinstance(genes, Set) else list(genes)), dtype=object).unique()
     if names.empty:
         raise InputError("genes= is empty. Give a list of genes, 'markers', 'anova' or None.")
     try:
         match = match_genes(var, pd.DataFrame(index=names), gene_map=gene_map)
     except InputError as error:
-        raise InputError(f"Too few of genes= are in the reference. {error}") from error
+        raise InputError(
+            f"Too few of the {len(names):,} supplied genes ({listed(names, 4)}) are among the reference's "
+            f"({listed(var.index, 4)}). Set genes= to a list of the reference's own, or pass gene_map=: a table "
+            "between the two kinds of name, or 'orthologs' between mouse and human."
+        ) from error
     rank = np.full(len(match.names), len(names))
     np.minimum.at(rank, match.bulk[match.bulk >= 0], np.flatnonzero(match.bulk >= 0))
     rows = np.flatnonzero(match.reference >= 0)
@@ -126,10 +132,15 @@ def _by_anova(reference: Reference, rows: np.ndarray, allowed: np.ndarray) -> tu
     else:
         parts = []
     if sum(map(len, parts)) <= len(parts):
-        raise InputError("genes='anova' needs cells or replicates, and this has one profile a type. Use 'markers'.")
+        raise InputError(
+            f"genes='anova' needs cells or replicates, and tissue {reference.profiles.obs['tissue'].iloc[rows[0]]!r} "
+            "has one profile a type. Use genes='markers', or tissue_key=None to pool the tissues."
+        )
     replicates = np.vstack(parts)
     f, _ = f_statistic(replicates, np.repeat(np.arange(len(parts)), [len(part) for part in parts]))
     ranked = rank_by_f(f)[: np.count_nonzero(~np.isnan(f))]
+    if not len(ranked):
+        raise InputError("No gene varies between the samples, so genes='anova' can rank none. Check the reference.")
     # Single cells are too noisy to be the matrix's columns, so their means stand in.
     columns = replicates if reference.samples is not None else np.array([part.mean(axis=0) for part in parts])
     sizes, conditions = condition.search(np.ascontiguousarray(columns.T[ranked]))

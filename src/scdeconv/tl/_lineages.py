@@ -36,6 +36,12 @@ PROTOCOL_GENES = re.compile(
     r"|(RP\d+|CT[ABCD])-.*|A[CLPF]\d{6}.*|(LINC|LOC)\d+|GM\d+|MIR\d.*|SNOR[AD]\d.*|.*(RIK|-AS|-PS|-IT)\d*"
 )
 
+# Handling cells induces these immediate-early, heat-shock and inflammatory genes within minutes.
+STRESS_GENES = re.compile(
+    r"FOSB?|FOSL\d|JUN[BD]?|EGR\d|ATF3|NR4A\d|DUSP[125]|IER\d|ZFP36|HSP.*|DNAJ[AB]1|KLF[246]|CD69|CD83|NFKBI[AZ]"
+    r"|TNFAIP3|PPP1R15A|GADD45B|SOCS3|BTG2|CXCL[1238]|IL8|IL1B|CCL[2347]|RGS[12]|CREM"
+)
+
 # Per million: where a marker starts to count. Platelets stick to other cells, so theirs must be far higher.
 _MARKER_LEVEL, _PLATELET_LEVEL = 50.0, 500.0
 _LEAST_SCORE = 1.0
@@ -52,6 +58,16 @@ def comparable(symbols: pd.Index) -> np.ndarray:
     """Mask the genes that can be compared between protocols; all of them, where those would be the fewer."""
     kept = np.array([not PROTOCOL_GENES.fullmatch(symbol) for symbol in symbols], dtype=bool)
     return kept if kept.mean() > 0.3 else np.ones_like(kept)
+
+
+def stressed(symbols: pd.Index) -> np.ndarray:
+    """Mask the genes that dissociation and culture induce."""
+    return np.array([bool(STRESS_GENES.fullmatch(symbol)) for symbol in symbols], dtype=bool)
+
+
+def gates(symbols: pd.Index, lineages: list[str] | None) -> np.ndarray:
+    """Mask the genes that define kinds of T cell, unless the reference is known not to have several."""
+    return symbols.isin(GATES) & (lineages is None or lineages.count("T cell") > 1)
 
 
 def marker_positions(symbols: pd.Index) -> dict[str, np.ndarray]:
@@ -72,8 +88,8 @@ def read_lineages(profiles: np.ndarray, symbols: pd.Index) -> np.ndarray:
     return np.array(list(scores), dtype=object)[np.argmax(list(scores.values()), axis=0)]
 
 
-def published_sizes(rna_content: np.ndarray, lineages: np.ndarray) -> np.ndarray:
-    """Raise monocytes to their published RNA content, relative to the reference's lymphocytes. The rest keep theirs."""
+def size_factors(content: np.ndarray, lineages: np.ndarray) -> np.ndarray:
+    """Return what raises monocytes to their published RNA content, relative to lymphocytes. It is 1 for the rest."""
     lymphocytes = np.isin(lineages, LYMPHOCYTES)
-    least = MONOCYTE_SIZE * np.median(rna_content[lymphocytes]) if lymphocytes.any() else 0
-    return np.maximum(rna_content, least * (lineages == "monocyte"))
+    least = MONOCYTE_SIZE * np.median(content[lymphocytes]) if lymphocytes.any() else 0
+    return np.maximum(1, least * (lineages == "monocyte") / content)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv.tl._fits import Fits, reweigh
-from scdeconv.tl._lineages import published_sizes
+from scdeconv.tl._lineages import size_factors
 
 CellSize: TypeAlias = Literal["auto", "reference"] | Mapping[str, float] | pd.Series
 
@@ -34,8 +34,8 @@ def choose_sizes(obs: pd.DataFrame, given: pd.Series | None, *, published: bool)
         return (given[obs["cell_type"].astype(str)].to_numpy(),) * 2
     own = obs["rna_content"].to_numpy(dtype=float)
     own = own if (own > 0).all() else np.ones(len(obs))
-    if published and "lineage" in obs and knows_content(obs):
-        return own, published_sizes(own, obs["lineage"].to_numpy())
+    if published and "lineage" in obs and "common_level" in obs and knows_content(obs):
+        return own, own * size_factors(own * obs["common_level"].to_numpy(), obs["lineage"].to_numpy())
     return own, own
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._core.quantiles import reference_quantiles
-from scdeconv._core.variation import main_state, typical_profiles
+from scdeconv._core.variation import common_level, main_state, typical_profiles
 from scdeconv._genes import looks_like_probes
 from scdeconv._matrix import Matrix, select_matrix
 from scdeconv._matrix.groups import find_key, plan_profiles, resolve_groups
 from scdeconv._messages import InputError, logger
 from scdeconv._scale import spread_rows, to_linear
-from scdeconv._signature import STANDARD_ERROR, STATE, TYPICAL, assemble
+from scdeconv._signature import DONORS, STANDARD_ERROR, STATE, TYPICAL, assemble
 from scdeconv._slots import column
 from scdeconv.tl._summarise import Summary, summarise
 
@@ -84,8 +84,11 @@ def from_profiles(profiles: AnnData, statistic: str, summary: Summary | None = N
                 layers[STATE][row] = mean[row] * main_state(cells)
         if platform == "umi":
             layers[TYPICAL] = typical_profiles(mean, variance, n_cells, depth_cv)
+    obs["common_level"] = common_level(layers.get(TYPICAL, mean)) / np.maximum(obs["total"], 1e-12)
     result = assemble(values, obs, profiles.var.copy(), scale="linear", platform=platform)  # type: ignore[arg-type]
     result.layers.update({name: table.astype(np.float32) for name, table in layers.items()})
+    if STATE in layers and summary is not None and len(summary.donor_deviations):
+        result.varm[DONORS] = summary.donor_deviations.T.astype(np.float32)
     result.uns["input"] = {"kind": "cells"} | {
         name: profiles.uns[name] for name in ("slot", "scale", "counts_recovered", "rna_content_from")
     }

@@ -17,6 +17,7 @@ from scdeconv._matrix.decoding import buffers
 from scdeconv._matrix.groups import plan_profiles, resolve_groups
 from scdeconv._messages import InputError, logger
 from scdeconv._signature import assemble
+from scdeconv.tl._donors import donor_deviations, sample_donors
 from scdeconv.tl._medians import exact_medians
 from scdeconv.tl._rna_content import content_kind, rna_content
 
@@ -31,8 +32,8 @@ class Summary:
     profiles: AnnData
     #: Linear float32 rows, in the reference's order.
     cells: sparse.csr_matrix
-    #: A donor code for each row of `cells`.
-    donors: np.ndarray
+    #: Donors x genes: how some donors differ from the profiles, relative to them.
+    donor_deviations: np.ndarray
     _group_of_cell: np.ndarray
     _group_of_profile: np.ndarray
 
@@ -88,8 +89,12 @@ def summarise(
     kept, n_donors = _spread_over_donors(group_of, groups.donor_of, len(pairs), keep_cells)
 
     totals, used = np.zeros(adata.n_obs), groups.used
-    moments, totals[used], cells = _sum_cells(matrix[used], group_of[used], kept[used], len(pairs) + 1, n_jobs)
-    detected, mean, variance = moments[:, :-1]
+    donor_of = sample_donors(groups.donor_of, grouped & bool(keep_cells))
+    # Each sampled donor's cells are summed once more, in a group of their own after the others.
+    extra_of = np.where(donor_of < 0, -1, len(pairs) + 1 + donor_of)
+    moments, totals[used], cells = _sum_cells(matrix[used], group_of[used], extra_of[used], kept[used], n_jobs)
+    detected, mean, variance = moments[:, : len(pairs)]
+    deviations = donor_deviations(moments[1, len(pairs) + 1 :], mean, totals, group_of, donor_of)
     n_cells = np.bincount(group_of)[: len(pairs), None]
     mean /= n_cells
     variance[:] = np.maximum(variance - n_cells * mean**2, 0) / np.maximum(n_cells - 1, 1)
@@ -113,31 +118,34 @@ def summarise(
         "platform": assays.platform,
         "rna_content_from": KINDS[kind] if matrix.is_counts else "unknown",
     }
-    return Summary(profiles, cells, groups.donor_of[kept], group_of[kept], group_of_profile)
+    return Summary(profiles, cells, deviations, group_of[kept], group_of_profile)
 
 
 def _sum_cells(
-    matrix: Matrix, group_of: np.ndarray, kept: np.ndarray, n_groups: int, n_jobs: int | None
+    matrix: Matrix, group_of: np.ndarray, extra_of: np.ndarray, kept: np.ndarray, n_jobs: int | None
 ) -> tuple[np.ndarray, np.ndarray, sparse.csr_matrix]:
     """Return the non-zero count, sum and sum of squares (3 x groups x genes), each cell's total, and the kept cells."""
     from scdeconv._core.moments import add_moments
 
+    n_groups = max(group_of.max(), extra_of.max()) + 1
     moments, totals, cells = np.zeros((3, n_groups * matrix.shape[1])), np.zeros(matrix.shape[0]), []
-    for positions, part in matrix.map(_sum_chunk, group_of, kept, n_jobs=n_jobs, label="Summing cells"):
+    for positions, part in matrix.map(_sum_chunk, group_of, extra_of, kept, n_jobs=n_jobs, label="Summing cells"):
         add_moments(part.keys, part.moments, moments)
         totals[positions] = part.totals
         cells.append((positions[kept[positions]], part.cells))
     return moments.reshape(3, n_groups, -1), totals, stack_rows(cells, matrix.shape[1])
 
 
-def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, kept: np.ndarray) -> _Sums:
+def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, extra_of: np.ndarray, kept: np.ndarray) -> _Sums:
     from scdeconv._core.moments import sum_by_group
 
     n_cells, n_genes = chunk.shape
-    most = min(chunk.nnz, np.count_nonzero(np.bincount(group_of)) * n_genes)
+    rows = np.append(np.arange(n_cells), np.flatnonzero(extra_of >= 0))
+    groups = np.append(group_of, extra_of[extra_of >= 0])
+    most = min(2 * chunk.nnz, np.count_nonzero(np.bincount(groups)) * n_genes)
     keys, moments, totals = np.empty(most, dtype=np.int64), np.empty((most, 3)), np.empty(n_cells)
-    rows = np.argsort(group_of, kind="stable")
-    n_keys = sum_by_group(*buffers(chunk), rows, group_of, np.zeros(3 * n_genes), totals, keys, moments)
+    order = np.argsort(groups, kind="stable")
+    n_keys = sum_by_group(*buffers(chunk), rows[order], groups[order], np.zeros(3 * n_genes), totals, keys, moments)
     return _Sums(keys[:n_keys], moments[:n_keys], totals, chunk[kept].astype(np.float32, copy=False))
 
 
