@@ -154,8 +154,10 @@ class Reference:
         }
 
     def build(self, common: Common) -> AnnData:
-        """Build the signature."""
-        return tl.build_signature(self.read(), **self.arguments(common))
+        """Build the signature, which records the file that it came from."""
+        signature = tl.build_signature(self.read(), **self.arguments(common))
+        signature.uns["params"]["file"] = self.reference.name
+        return signature
 
 
 @dataclass(frozen=True)
