@@ -113,7 +113,8 @@ def test_the_demo_saves_inputs_that_run_takes(scdeconv):
         ("--scale log2", "Set --scale 'linear'"),
         ("--reference-scale log2", "Set --reference-scale 'linear'"),
         ("--tissue lung", "Set --tissue to one of"),
-        ("--genes absent.txt", "absent.txt does not exist"),
+        ("--genes marker", "--genes 'marker' is not a file"),
+        ("--reference counts.tsv", "--labels"),
         ("--permutations 5", "--permutations is part of --method 'nu_svr'"),
     ],
 )

@@ -45,7 +45,7 @@ def _start(
 def run(console: Console, out: Folder, reference: Reference, bulk: Bulk, fit: Fit, common: Common) -> None:
     """Build a signature from a reference, and deconvolve bulk samples with it."""
     common.check_outputs([out / name for name in (*RESULTS, SIGNATURE_FILE)], reference, bulk)
-    samples = bulk.read()
+    samples = bulk.read(common)
     with console.about("reference"):
         built = reference.build(common)
     fit.deconvolve(samples, built, bulk, common)
@@ -77,7 +77,7 @@ def deconvolve(console: Console, out: Folder, saved: SavedSignature, bulk: Bulk,
     common.check_outputs([out / name for name in RESULTS], saved, bulk)
     with console.about("signature"):
         profiles = saved.read()
-    samples = bulk.read()
+    samples = bulk.read(common)
     fit.deconvolve(samples, profiles, bulk, common)
     _save(samples, RESULTS, out, common.force, console)
 

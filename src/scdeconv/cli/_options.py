@@ -8,7 +8,8 @@ from anndata import AnnData
 from typer import Option
 
 from scdeconv import io, tl
-from scdeconv._genes import open_text
+from scdeconv._genes import gene_lengths, open_text
+from scdeconv._messages import InputError
 from scdeconv._scale import Scale
 from scdeconv.io._layouts import Orientation
 from scdeconv.tl._alignment import BulkReader, Unit
@@ -77,8 +78,8 @@ class Bulk:
     decimal: Annotated[Decimal | None, Option(help=_DECIMAL)] = None
     sheet: Annotated[str | None, Option(help=_SHEET)] = None
 
-    def read(self) -> AnnData:
-        """Read the samples, and refuse a wrong layer or scale before any slow step."""
+    def read(self, common: Common) -> AnnData:
+        """Read the samples, and refuse a wrong layer, scale or table of lengths before any slow step."""
         bulk = io.read_bulk(
             self.bulk,
             samples=self.samples,
@@ -88,6 +89,8 @@ class Bulk:
             sheet=self.sheet,
         )
         BulkReader.open(bulk, self.layer, self.scale)
+        if self.gene_length is not None:
+            gene_lengths(bulk.var, self.gene_length, gene_map=common.gene_map)
         return bulk
 
 
@@ -201,5 +204,7 @@ class Fit:
 
 
 def _read_gene_list(path: str) -> list[str]:
+    if not Path(path).expanduser().exists():
+        raise InputError(f"genes={path!r} is not a file. Give one with a gene on each line, 'markers' or 'anova'.")
     with open_text(path) as file:
         return [gene for line in file if (gene := line.strip().strip('"'))]

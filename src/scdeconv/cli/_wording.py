@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 _CALLS = {
     "overwrite=True (--force)": "--force",
+    "Set groupby= to one of: none": "Give a table of the cells' names and types as --labels",
     "sd.get.fit(bulk)": "fit.csv",
     "Sum them with get.fractions(groups=)": "Use the sum of their fractions",
     "read it with sd.io.read_reference and run sd.tl.build_signature": "give it to `scdeconv run` as --reference",
