@@ -62,6 +62,22 @@ def encode(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     return np.append(merged, -1)[categorical.codes], list(names)
 
 
+def as_labels(cell_types: Iterable[object] | None) -> list[str] | None:
+    """Read `cell_types=`: one label or several, as text."""
+    if cell_types is None:
+        return None
+    if not (labels := [str(name) for name in ([cell_types] if isinstance(cell_types, str) else cell_types)]):
+        raise InputError("cell_types= is empty. Name the labels to keep, or leave it out to keep all.")
+    return labels
+
+
+def check_mask(mask: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+    """Read `mask_obs=`."""
+    if mask is not None and (np.shape(mask) != (n_rows,) or np.asarray(mask).dtype != bool):
+        raise InputError(f"mask_obs= takes one True or False for each of the {n_rows:,} rows.")
+    return None if mask is None else np.asarray(mask)
+
+
 def resolve_groups(
     adata: AnnData,
     groupby: str,
@@ -74,12 +90,11 @@ def resolve_groups(
     """Read the annotations, leaving out rows with no label or tissue, or outside `cell_types` or the mask `rows`."""
     type_of, types = encode(column(adata, groupby, "groupby"))
     asked = np.ones(adata.n_obs, dtype=bool) if rows is None else np.asarray(rows, dtype=bool)
-    if cell_types is None:
+    if (names := as_labels(cell_types)) is None:
         wanted = [name.strip().casefold() not in _NO_LABEL for name in types]
     else:
-        names = {str(name) for name in ([cell_types] if isinstance(cell_types, str) else cell_types)}
         _, present = _drop_unused(type_of, types, type_of >= 0)
-        if absent := sorted(names - set(present)):
+        if absent := sorted(set(names) - set(present)):
             raise InputError(
                 f"obs[{groupby!r}] has no {listed(absent)}. Choose cell_types= from {listed(present, 40)}."
             )

@@ -102,6 +102,13 @@ def resolve_unit(bulk: AnnData, reader: BulkReader, signature: AnnData, declared
     return recorded if recorded in ("tpm", "fpkm") else "auto"
 
 
+def relative_lengths(signature: AnnData) -> np.ndarray:
+    """Return what the bulk's counts of each shared gene grow by, with 1 for a gene of unknown length."""
+    lengths = signature.var["bulk_length"].to_numpy()
+    known = np.isfinite(lengths)
+    return np.where(known, lengths / np.median(lengths[known]), 1) if known.any() else np.ones(len(lengths))
+
+
 def share_genes(
     signature: AnnData, bulk: AnnData, gene_map: GeneMap | None, gene_length: Any, **layers: np.ndarray
 ) -> tuple[AnnData, np.ndarray, dict[str, str | int]]:

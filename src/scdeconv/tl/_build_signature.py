@@ -11,6 +11,7 @@ from anndata import AnnData
 from scdeconv import _slots, datasets
 from scdeconv._genes import GeneMap, gene_symbols
 from scdeconv._matrix import open_reference, select_matrix
+from scdeconv._matrix.groups import as_labels, check_mask, encode
 from scdeconv._messages import InputError, check_choice, listed, logger
 from scdeconv._scale import Scale, to_linear
 from scdeconv._signature import CHOSEN, is_signature, stored_colors
@@ -82,7 +83,7 @@ def build_signature(
         list of the reference's own non-immune labels, which then get no profile.
     background_from
         `"any"` removes a gene that is high in any background tissue; `"own"`, only in the signature's own.
-        A sample's tissue is its `obs["tissue"]`, or else its name.
+        A sample's tissue is its `obs["tissue"]`, or else its name. A tissue with no sample keeps all its genes.
     gene_map
         A table, GTF or platform file from IDs to genes. With it, an array's probes collapse by highest median.
     kind
@@ -106,15 +107,19 @@ def build_signature(
     adata = open_reference(adata)
     if is_signature(adata):
         raise InputError("This is a signature already. Give it to sd.tl.deconvolve.")
-    mask_obs = _check_mask(mask_obs, adata.n_obs)
+    mask_obs = check_mask(mask_obs, adata.n_obs)
     statistic = statistic or ("median" if preset else None)
     if genes is None and preset:
-        genes = "anova" if preset == "refges" else datasets.tissue_immucc_genes()
+        genes = "anova" if preset == "refges" else _published_genes()
     aggregated = "profiles" in adata.uns
     var = adata.var if aggregated else select_matrix(adata, layer=layer, scale=scale).var
     choice = GeneChoice(var, genes, n_markers, gene_map)
-    foreign = BackgroundFilter(background, background_from, var, gene_map)
-    cell_types = None if cell_types is None else [cell_types] if isinstance(cell_types, str) else list(cell_types)
+    foreign = BackgroundFilter(background, background_from, var, gene_map, scale)
+    cell_types = as_labels(cell_types)
+    if foreign.labels:
+        foreign.check_labels(
+            encode(_slots.column(adata, "cell_type" if aggregated else groupby, "groupby"))[1], cell_types
+        )
     labels = None if cell_types is None else [*cell_types, *foreign.labels]
 
     if aggregated:
@@ -157,10 +162,11 @@ def build_signature(
     return signature
 
 
-def _check_mask(mask: np.ndarray | None, n_rows: int) -> np.ndarray | None:
-    if mask is not None and (np.shape(mask) != (n_rows,) or np.asarray(mask).dtype != bool):
-        raise InputError(f"mask_obs= takes one True or False for each of the {n_rows:,} rows.")
-    return None if mask is None else np.asarray(mask)
+def _published_genes() -> list[str]:
+    try:
+        return datasets.tissue_immucc_genes()
+    except InputError as error:
+        raise InputError(f"{error} Or give the preset your own genes=, such as a list or 'markers'.") from error
 
 
 def _log(signature: AnnData) -> None:

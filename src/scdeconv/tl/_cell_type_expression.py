@@ -21,8 +21,8 @@ def cell_type_expression(
 ) -> AnnData:
     """Split each sample's expression among its cell types.
 
-    A gene is shared out in proportion to what each type is expected to give. So a change in a gene that several types
-    express is put on all of them alike: the bulk cannot say which one changed.
+    A gene is shared out by what each type is expected to give. Where the sample has more or less than expected, every
+    type that expresses the gene changes, and its main source the most: the bulk cannot say which one truly did.
 
     Parameters
     ----------
@@ -68,9 +68,11 @@ def cell_type_expression(
     profiled, used = alignment.positions >= 0, np.flatnonzero(group_of >= 0)
     for block in np.split(used, range(_BLOCK, len(used), _BLOCK)) if len(used) else []:
         values = alignment.reader.linear(block)
-        for row, sample, (_, parts) in zip(block, values, expected_parts(bulk, key, block), strict=True):
+        for row, sample, expected in zip(block, values, expected_parts(bulk, key, block), strict=True):
+            parts = _adjust(*expected)
             # A gene that the signature lacks, or has in no type, follows the RNA shares.
-            split = np.where(profiled, parts[:, alignment.positions], 0) + 1e-9 * shares.iloc[row].to_numpy()[:, None]
+            split = np.where(profiled, parts[:, alignment.positions], 0)
+            split = np.where(split.sum(axis=0) > 0, split, shares.iloc[row].to_numpy()[:, None])
             split /= split.sum(axis=0)
             gene_share += split if fitted[row] else 0
             counts[group_of[row]] += np.isfinite(sample)
@@ -94,3 +96,15 @@ def cell_type_expression(
         varm={"share": share, "supported": (share >= _LEAST_GENE_SHARE) & profiled[:, None]},
         uns={"layers": pd.DataFrame({"cell_type": pd.Categorical(shares.columns)}, index=names)},
     )
+
+
+def _adjust(sample: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Move the expected types x genes toward the sample.
+
+    A type's log change is one that all types share plus an equally variable one of its own. Given the change of the
+    sum, the likeliest values follow in closed form.
+    """
+    expected, floor = parts.sum(axis=0), 1e-6 * np.nansum(sample) + 1e-300
+    shares = parts / np.maximum(expected, 1e-300)
+    ratio = np.nan_to_num((np.maximum(sample, 0) + floor) / (expected + floor), nan=1)
+    return parts * ratio ** ((1 + shares) / (1 + (shares**2).sum(axis=0)))

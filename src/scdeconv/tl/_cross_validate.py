@@ -14,17 +14,19 @@ from tqdm import tqdm
 
 from scdeconv import _slots
 from scdeconv._matrix import open_reference
-from scdeconv._matrix.groups import Groups, resolve_groups
-from scdeconv._messages import InputError, ScdeconvWarning, check_choice, logger
-from scdeconv._signature import stored_colors
+from scdeconv._matrix.groups import Groups, as_labels, check_mask, encode, resolve_groups
+from scdeconv._messages import InputError, ScdeconvWarning, check_choice, listed, logger
+from scdeconv._signature import is_signature, stored_colors
 from scdeconv.get import fractions
 from scdeconv.get._groups import load_shares
 from scdeconv.tl._agreement import Evaluation, agreement
-from scdeconv.tl._background import Samples
+from scdeconv.tl._background import Samples, background_labels
 from scdeconv.tl._build_signature import build_signature
 from scdeconv.tl._deconvolve import Method, deconvolve
 from scdeconv.tl._held_out import Design, Foreign, held_out_samples
 from scdeconv.tl._references import judge_kind
+
+_FOLDS_OF_CELLS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +87,8 @@ def cross_validate(
         `"mixtures"` in random proportions; `"natural"` sums of each tissue's held-out cells as they are; `"pure"`
         samples of one type; or `"tissues"`: every tissue's signature on every tissue's mixtures.
     n_folds
-        The most folds. With more donors or replicates than this, several are held out at once.
+        The most folds. With more donors or replicates than this, several are held out at once. The cells of a
+        single donor are split into five at most.
     n_samples
         About how many mixtures to make in all.
     foreign
@@ -99,7 +102,8 @@ def cross_validate(
     rng
         A seed or generator.
     **options
-        Passed to :func:`build_signature`, such as `genes=`, `preset=`, `scale=` or `donor_key=`.
+        Passed to :func:`build_signature`, such as `genes=`, `preset=`, `scale=` or `donor_key=`. Labels in
+        `background=` are neither mixed nor scored.
 
     Returns
     -------
@@ -107,35 +111,40 @@ def cross_validate(
     """
     check_choice("design", design, get_args(Design))
     check_choice("quantity", quantity, ("cells", "rna"))
+    check_choice("method", method, (None, *get_args(Method)))
     if n_folds < 2 or n_samples < 1:
         raise InputError(f"n_folds={n_folds} and n_samples={n_samples} are too few. Use at least 2 and 1.")
     adata, rng = open_reference(adata), np.random.default_rng(rng)
-    if "profiles" in adata.uns:
-        raise InputError("Aggregated profiles have nothing to hold out. Give the cells that they came from.")
+    if "profiles" in adata.uns or is_signature(adata):
+        raise InputError("Profiles and signatures have nothing to hold out. Give the cells that they came from.")
     reading = {"layer": options.get("layer"), "scale": options.get("scale", "auto")}
     grouping = {name: options.get(name, "auto") for name in ("tissue_key", "donor_key")}
-    grouping["cell_types"] = options.get("cell_types")
-    groups = resolve_groups(adata, groupby, rows=options.get("mask_obs"), **grouping)
+    grouping["cell_types"] = options["cell_types"] = as_labels(options.get("cell_types"))
+    # Background types have no fraction to score, so they only ever help to choose genes.
+    mask = check_mask(options.pop("mask_obs", None), adata.n_obs)
+    mask = np.ones(adata.n_obs, dtype=bool) if mask is None else mask
+    codes, names = encode(_slots.column(adata, groupby, "groupby"))
+    in_background = np.append(np.isin(names, background_labels(options.get("background"))), False)[codes]
+    groups = resolve_groups(adata, groupby, rows=mask & ~in_background, **grouping)
     if design == "tissues" and len(groups.tissues) < 2:
         raise InputError("design='tissues' needs several tissues. Set tissue_key= to their column.")
     if options.get("kind", "auto") == "auto":
         options["kind"] = judge_kind(adata, groupby, tissue_key=grouping["tissue_key"], **reading)
     fold_of, held = _assign_folds(groups, options["kind"], n_folds, rng)
-    folds, mask = np.unique(fold_of[fold_of >= 0]), options.pop("mask_obs", None)
-    other = None if foreign is None else Foreign(foreign, foreign_shares)
+    folds, gene_map = np.unique(fold_of[fold_of >= 0]), options.get("gene_map")
+    other = None if foreign is None else Foreign(foreign, foreign_shares, reading["scale"], gene_map)
 
     parts: list[tuple[pd.DataFrame, ...]] = []
     with _quietly():
         for fold in tqdm(folds, desc="Cross-validating", delay=2, leave=False):
-            training = fold_of != fold if mask is None else (fold_of != fold) & mask
-            signature = build_signature(adata, groupby=groupby, mask_obs=training, **options)
+            signature = build_signature(adata, groupby=groupby, mask_obs=(fold_of != fold) & mask, **options)
             size = max(round(n_samples / len(folds)), len(groups.tissues))
             bulk = held_out_samples(
                 adata, groupby, fold_of == fold, options["kind"], design, size, rng, reading | grouping
             )
             bulk = bulk if other is None else other.mix_into(bulk, rng)
             bulk.obs["fold"] = int(fold)
-            parts += _predict(bulk, signature, design, quantity, method, unknown, options.get("gene_map"))
+            parts += _predict(bulk, signature, design, quantity, method, unknown, gene_map)
     if not parts:
         raise InputError("No tissue has two cell types left once a fold is held out. Use tissue_key=None to pool them.")
 
@@ -144,13 +153,18 @@ def cross_validate(
     )
     labels = [label for label in groups.types if label in predicted or label in truth]
     failed = predicted.isna().all(axis=1)
+    unseen = (predicted.reindex(columns=labels).isna() & (truth.reindex(columns=labels) > 0))[~failed].any()
     predicted, truth = (table.reindex(columns=labels).fillna(0) for table in (predicted, truth))
     scores = agreement(predicted[~failed], truth[~failed])
     inside = (lower.le(truth[lower.columns] + 1e-9) & upper.ge(truth[lower.columns] - 1e-9)).astype(float)
-    note = f"Held out {held} in {len(folds)} folds; design {design!r}; {failed.sum()} fits failed."
-    logger.info(f"{note} RMSE {scores.rmse:.3f}.")
+    notes = [f"Held out {held} in {len(folds)} folds; design {design!r}."]
+    if failed.any():
+        notes.append(f"Left out {failed.sum():,} samples whose fit failed.")
+    if unseen.any():
+        notes.append(f"Predicted as 0 where a fold's signature lacked them: {listed(unseen.index[unseen])}.")
+    logger.info(" ".join([*notes, f"RMSE {scores.rmse:.3f}."]))
     return CrossValidation(
-        **vars(replace(scores, notes=(note,), colors=stored_colors(adata, groupby))),
+        **vars(replace(scores, notes=tuple(notes), colors=stored_colors(adata, groupby))),
         samples=samples.assign(rmse=scores.by_sample["rmse"]),
         coverage=float(inside.where(lower.notna()).stack().mean()),
         interval_width=float((upper - lower).stack().mean()),
@@ -164,9 +178,12 @@ def _assign_folds(groups: Groups, kind: str, n_folds: int, rng: np.random.Genera
     order = rng.permutation(len(groups.pair_of))
     by_pair = pd.Series(order, index=order).groupby(groups.pair_of[order])
     rank, size = by_pair.cumcount().sort_index().to_numpy(), by_pair.transform("size").sort_index().to_numpy()
-    fold_of = np.where(groups.used & (size > 1), rank % (min(n_folds, 5) if kind == "cells" else n_folds), -1)
-    if fold_of.max() < 0:
+    sizes = groups.count()
+    if sizes.max() < 2:
         raise InputError("Every cell type has just one row, so none can be held out. Give cells or replicates.")
+    # With more folds than most types have replicates, the last folds would have too few types to mix.
+    n_folds = min(n_folds, _FOLDS_OF_CELLS if kind == "cells" else int(np.median(sizes[sizes > 1])))
+    fold_of = np.where(groups.used & (size > 1), rank % n_folds, -1)
     return fold_of, "cells (of the same donor, which flatters)" if kind == "cells" else "replicates"
 
 

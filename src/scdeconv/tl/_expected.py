@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._scale import to_linear
-from scdeconv.tl._alignment import Alignment
+from scdeconv.tl._alignment import Alignment, relative_lengths
 
 
 def expected_parts(bulk: AnnData, key: str, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -17,10 +17,10 @@ def expected_parts(bulk: AnnData, key: str, rows: np.ndarray) -> Iterator[tuple[
     """
     alignment, shares = Alignment.of_result(bulk, key), _slots.load_table(bulk, key + _slots.RNA)
     signature, fit = alignment.signature, bulk.obsm[key + _slots.FIT]
-    obs, lengths = signature.obs, signature.var["bulk_length"]
+    obs, lengths = signature.obs, relative_lengths(signature)
     totals = np.asarray(obs.get("total", 1) * obs.get("rna_calibration", 1), dtype=float)
     profiles = to_linear(signature.X, signature.uns["scale"]) / totals.reshape(-1, 1)
-    types, lengths = shares.columns.get_indexer(obs["cell_type"].astype(str)), (lengths / lengths.median()).fillna(1)
+    types = shares.columns.get_indexer(obs["cell_type"].astype(str))
     for row, sample in zip(rows, alignment.read(rows), strict=True):
         mine, share = (
             (obs["tissue"].astype(str) == str(fit["tissue"].iloc[row])).to_numpy(),
@@ -28,7 +28,7 @@ def expected_parts(bulk: AnnData, key: str, rows: np.ndarray) -> Iterator[tuple[
         )
         parts = np.zeros((len(share), signature.n_vars))
         parts[types[mine]] = (
-            share[types[mine], None] * profiles[mine] * lengths.to_numpy() ** -float(fit["length_power"].iloc[row])
+            share[types[mine], None] * profiles[mine] * lengths ** -float(fit["length_power"].iloc[row])
         )
         unknown = share[-1] if bulk.uns[key]["unknown"] else 0
         with np.errstate(invalid="ignore", divide="ignore"):

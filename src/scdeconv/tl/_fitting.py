@@ -12,6 +12,7 @@ from scdeconv._solvers.basis import Basis, level_total
 from scdeconv._solvers.robust import Knowledge, Robust
 from scdeconv._solvers.survey import Findings, Survey
 from scdeconv.tl import _lineages
+from scdeconv.tl._alignment import relative_lengths
 from scdeconv.tl._coverage import LEAST_COVERAGE, MARKER
 from scdeconv.tl._diagnosis import Diagnosis
 from scdeconv.tl._fits import Fits, Options, reweigh
@@ -39,9 +40,8 @@ class Fitter:
 
         self._basis = Basis.of(self._linear[:, self._genes], layer(STANDARD_ERROR))
         log_length = np.log(signature.var["length"].to_numpy()[self._genes])
-        lengths = signature.var["bulk_length"].to_numpy()
-        self._log_length = np.log(lengths[self._genes])
-        self._length = np.nan_to_num(lengths / np.nanmedian(lengths), nan=1) if np.isfinite(lengths).any() else None
+        self._log_length = np.log(signature.var["bulk_length"].to_numpy()[self._genes])
+        self._length = relative_lengths(signature)
         self._survey = Survey(self._basis, log_length)
         names, lineages = signature.var["symbol"].to_numpy()[self._genes], signature.obs.get("lineage", [])
         self._unseen = (signature.layers[MARKER].sum(axis=1) < LEAST_COVERAGE) | ~linear[:, self._genes].any(axis=1)
@@ -66,7 +66,7 @@ class Fitter:
         fits, scaled = Fits.empty(len(samples), self._n_types), self._on_footing(samples)
         findings = self._survey(scaled)
         power = self._length_power(samples, findings)
-        if self._length is not None and power.any():
+        if power.any() and (self._length != 1).any():
             for sign in set(power) - {0}:
                 samples[power == sign] *= self._length**sign
             scaled = self._on_footing(samples)

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._genes import collapse, match_genes
+from scdeconv._genes import GeneMap, collapse, match_genes
 from scdeconv._matrix import select_matrix
 from scdeconv._matrix.groups import resolve_groups
 from scdeconv._messages import InputError
@@ -67,15 +67,15 @@ def held_out_samples(
 class Foreign:
     """Samples of another tissue, to dilute test samples with."""
 
-    def __init__(self, samples: Samples, shares: Sequence[float]) -> None:
+    def __init__(self, samples: Samples, shares: Sequence[float], scale: str, gene_map: GeneMap | None) -> None:
         if not len(shares) or not all(0 <= share < 1 for share in shares):
             raise InputError(f"foreign_shares={shares!r} are not shares. Use numbers from 0 to under 1.")
-        self._values, bulk = read_samples(samples)
-        self._var, self._shares = bulk.var, np.asarray(shares, dtype=float)
+        self._values, bulk = read_samples(samples, "foreign", scale)
+        self._var, self._shares, self._gene_map = bulk.var, np.asarray(shares, dtype=float), gene_map
 
     def mix_into(self, bulk: AnnData, rng: np.random.Generator) -> AnnData:
         """Return each sample at each share, over the genes that both have. The truth stays that of the known part."""
-        match = match_genes(bulk.var, self._var)
+        match = match_genes(bulk.var, self._var, gene_map=self._gene_map)
         other = collapse(self._values, match.bulk, len(match.names), "sum")[:, match.reference]
         shared = np.flatnonzero((match.reference >= 0) & np.isfinite(other).all(axis=0))
         rows, shares = np.repeat(np.arange(bulk.n_obs), len(self._shares)), np.tile(self._shares, bulk.n_obs)[:, None]
