@@ -1,0 +1,80 @@
+"""Time every public function beside its baseline, and check the targets. Prints Markdown.
+
+python -m benchmarks.speed                                  # everything; needs 8 GB of disk for a while
+python -m benchmarks.speed --targets aggregate svr          # some targets alone
+python -m benchmarks.speed --functions tl. io.read --sizes small
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import tempfile
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.panel import DATA, show
+from benchmarks.speed.functions import CASES, ONE_SIZE, SIZES, Workload, untimed
+from benchmarks.speed.measure import best
+from benchmarks.speed.targets import TARGETS
+
+
+def time_targets(names, scale, folder):
+    rows = [row._replace(met="yes" if row.met else "no") for name in names for row in TARGETS[name](folder, scale)]
+    return pd.DataFrame(rows, columns=["Work", "scdeconv", "Baseline", "Ratio", "Target", "Met"]).set_index("Work")
+
+
+def time_functions(names, workload):
+    # A baseline that several rows share is timed once. A second run is for what may have been compiling.
+    timed = cache(lambda work, clock: best(work, runs=3, least=1, seconds=1.5, clock=clock))
+    rows = {}
+    for name in names:
+        case = CASES[name](workload)
+        own, other = (timed(work, case.clock) for work in (case.work, case.baseline))
+        rows[f"`{name}`"] = (
+            f"{1000 * own.seconds:,.1f}",
+            f"{own.megabytes:,.0f}",
+            case.baseline_name,
+            f"{1000 * other.seconds:,.1f}",
+            f"{other.megabytes:,.0f}",
+            f"{own.seconds / other.seconds:.2f}",
+        )
+    columns = ["ms", "Peak MB", "Baseline", "Its ms", "Its MB", "Time over baseline"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("Function")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--targets", nargs="*", choices=TARGETS, help="only these targets; with no name, all of them")
+    parser.add_argument("--functions", nargs="*", metavar="START", help="only functions whose names start so")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES), help="for the functions")
+    parser.add_argument("--scale", type=float, default=1, help="a factor for the targets' sizes")
+    args = parser.parse_args()
+    everything = args.targets is None and args.functions is None
+    names = [name for name in CASES if name.startswith(tuple(args.functions or [""]))]
+    if not names:
+        parser.error(f"no function starts so; there are {', '.join(CASES)}")
+
+    packages = ", ".join(f"{name} {version(name)}" for name in ("scanpy", "anndata", "scikit-learn", "scipy", "numba"))
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}, {packages}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ["SCDECONV_CACHE"] = str(shutil.copytree(DATA / "published", folder / "published"))
+        if everything or args.targets is not None:
+            show("Targets", time_targets(args.targets or TARGETS, args.scale, folder))
+        if everything or args.functions is not None:
+            print("\nPeak memory is beyond the inputs; for a command, it is the whole process's.")
+            for size in args.sizes:
+                n_cells, n_samples = SIZES[size]
+                table = time_functions(names, Workload(n_cells, n_samples, folder))
+                show(f"Functions, {size}: {n_cells:,} cells and {n_samples:,} samples", table)
+                names = [name for name in names if not name.startswith(ONE_SIZE)]
+    if missing := untimed():
+        print(f"\nNot timed: {', '.join(missing)}")
+
+
+if __name__ == "__main__":
+    main()

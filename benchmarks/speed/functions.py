@@ -1,0 +1,254 @@
+"""Every public function and command, each beside its baseline."""
+
+import io
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import anndata
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from matplotlib.figure import Figure
+from scipy import stats
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+import scdeconv as sd
+from benchmarks.panel import DATA
+from benchmarks.speed import baselines, inputs
+from benchmarks.speed.measure import command, once
+from benchmarks.speed.targets import IMPORT_SCANPY
+
+SIZES = {"small": (2000, 10), "usual": (20_000, 100), "large": (200_000, 1000)}
+
+
+class Case(NamedTuple):
+    work: object
+    baseline_name: str
+    baseline: object
+    clock: Callable = once
+
+
+class Workload:
+    """So many cells and samples, and what is made of them. Each part is made when it is first needed."""
+
+    def __init__(self, n_cells, n_samples, folder):
+        self.n_cells, self.n_samples, self.folder = n_cells, n_samples, folder
+
+    @cached_property
+    def cells(self):
+        return inputs.cells(self.n_cells)
+
+    @cached_property
+    def signature(self):
+        return sd.tl.build_signature(self.cells)
+
+    @cached_property
+    def bulk(self):
+        return sd.tl.deconvolve(inputs.samples(self.n_samples), self.signature, copy=True)
+
+    @cached_property
+    def table(self):
+        return sd.get.fractions(self.bulk)
+
+    @cached_property
+    def truth(self):
+        return self.table * np.random.default_rng(0).lognormal(0, 0.2, self.table.shape)
+
+    @cached_property
+    def labelled(self):
+        sd.tl.label_cells(self.cells, self.signature, key_added="found")
+        return self.cells
+
+    @cached_property
+    def cells_file(self):
+        return inputs.write_cells(self.n_cells, self.folder / "cells.h5ad")
+
+    @cached_property
+    def bulk_file(self):
+        self.bulk.to_df().T.round(2).to_csv(self.folder / "bulk.csv")
+        return self.folder / "bulk.csv"
+
+    def saved(self, write, value, name):
+        write(value, self.folder / name, overwrite=True)
+        return self.folder / name
+
+    def nnls(self):
+        return "`nnls` loop", partial(baselines.nnls, *inputs.shared_genes(self.signature, self.bulk))
+
+    def moments(self):
+        return "`sc.get.aggregate`", partial(baselines.moments, self.cells)
+
+
+def _deconvolve(method, w):
+    signature = w.signature if method in ("robust", "nnls") else inputs.abis()
+    baseline = partial(baselines.nnls, *inputs.shared_genes(signature, w.bulk))
+    return Case(partial(sd.tl.deconvolve, w.bulk, signature, method=method, key_added="other"), "`nnls` loop", baseline)
+
+
+def _separability(w):
+    def by_hand():
+        some = w.cells[:2000]
+        points = PCA(50, random_state=0).fit_transform(np.log1p(some.X.toarray()))
+        return LinearDiscriminantAnalysis().fit(points, some.obs["cell_type"])
+
+    return Case(partial(sd.tl.separability, w.cells, w.signature), "PCA and LDA of 2,000 cells", by_hand)
+
+
+def _cell_type_expression(w):
+    def by_hand(profiles, samples):
+        parts = (weights[:, None] * profiles.T + 1e-9 for weights in w.table.to_numpy())
+        return [(part * (sample / part.sum(axis=0))).astype("f4") for part, sample in zip(parts, samples, strict=True)]
+
+    baseline = partial(by_hand, *inputs.shared_genes(w.signature, w.bulk))
+    return Case(partial(sd.tl.cell_type_expression, w.bulk), "NumPy, in proportion", baseline)
+
+
+def _label_cells(w):
+    genes = w.labelled.uns["found"]["genes"]
+    baseline = partial(baselines.correlate, w.cells, w.signature, genes)
+    return Case(partial(sd.tl.label_cells, w.cells, w.signature, key_added="found"), "`numpy.corrcoef`", baseline)
+
+
+def _draw(plot):
+    figure = Figure()
+    plot(ax=figure.subplots())
+    figure.savefig(io.BytesIO(), format="png")
+
+
+def _bare_plot():
+    return "a bare scatter plot", partial(_draw, lambda ax: ax.scatter(range(100), range(100)))
+
+
+def _plot(plot, data, **options):
+    return lambda w: Case(partial(_draw, partial(plot, data(w), **options)), *_bare_plot())
+
+
+def _across_tissues(w):
+    return sd.tl.cross_validate(w.cells, design="tissues", tissue_key="donor", donor_key=None, n_folds=2, n_samples=8)
+
+
+def _read(read, path, baseline=pd.read_csv, name="`pandas.read_csv`"):
+    return Case(partial(read, path), name, partial(baseline, path))
+
+
+def _write(write, value, path, baseline, name):
+    return Case(partial(write, value, path, overwrite=True), name, partial(baseline, path))
+
+
+def _published(load, pattern):
+    files = list((DATA / "published").glob(pattern))
+    return lambda w: Case(load, "`pandas.read_csv`", lambda: [pd.read_csv(file) for file in files])
+
+
+def _atomic_write(w):
+    def write():
+        with sd.io.atomic_write(w.folder / "note.txt", overwrite=True) as draft:
+            draft.write_text("note")
+
+    return Case(write, "`Path.write_text`", partial((w.folder / "note.txt").write_text, "note"))
+
+
+def _command(w, name, out="out", **options):
+    arguments = [part for option, value in options.items() for part in (f"--{option}", value)]
+    return Case(
+        ("-m", "scdeconv", name, *arguments, "--out", w.folder / out, "--force"),
+        "`import scanpy`",
+        IMPORT_SCANPY,
+        command,
+    )
+
+
+CASES = {
+    "tl.aggregate_profiles": lambda w: Case(
+        partial(sd.tl.aggregate_profiles, w.cells), "`sc.get.aggregate`, medians", partial(baselines.medians, w.cells)
+    ),
+    "tl.build_signature": lambda w: Case(partial(sd.tl.build_signature, w.cells), *w.moments()),
+    "tl.label_cells": _label_cells,
+    "tl.cross_validate": lambda w: Case(
+        partial(sd.tl.cross_validate, w.cells),
+        "`sc.get.aggregate` for each fold",
+        lambda: [baselines.moments(w.cells[w.cells.obs["donor"] != donor]) for donor in w.cells.obs["donor"].unique()],
+    ),
+    "tl.separability": _separability,
+    "pp.pseudobulk": lambda w: Case(
+        partial(sd.pp.pseudobulk, w.cells, n_samples=w.n_samples),
+        "a sparse product",
+        partial(baselines.sum_random_cells, w.cells, w.n_samples),
+    ),
+    "tl.deconvolve": partial(_deconvolve, "robust"),
+    "tl.deconvolve nnls": partial(_deconvolve, "nnls"),
+    "tl.deconvolve nu_svr": partial(_deconvolve, "nu_svr"),
+    "tl.deconvolve epsilon_svr": partial(_deconvolve, "epsilon_svr"),
+    "tl.calibrate": lambda w: Case(partial(sd.tl.calibrate, w.bulk, w.truth, w.signature), *w.nnls()),
+    "tl.cell_type_expression": _cell_type_expression,
+    "tl.evaluate": lambda w: Case(
+        partial(sd.tl.evaluate, w.bulk, w.truth),
+        "`corrwith`, both ways",
+        lambda: [w.table.corrwith(w.truth, axis=axis) for axis in (0, 1)],
+    ),
+    "tl.compare": lambda w: Case(
+        partial(sd.tl.compare, w.bulk, "group"), "`ttest_ind`", partial(stats.ttest_ind, w.table[::2], w.table[1::2])
+    ),
+    "get.fractions": lambda w: Case(partial(sd.get.fractions, w.bulk), "`DataFrame.copy`", w.table.copy),
+    "get.fit": lambda w: Case(partial(sd.get.fit, w.bulk), "`DataFrame.copy`", w.bulk.obsm["fractions_fit"].copy),
+    "io.read_bulk": lambda w: _read(sd.io.read_bulk, w.bulk_file),
+    "io.read_reference": lambda w: _read(
+        sd.io.read_reference, w.cells_file, partial(anndata.read_h5ad, backed="r"), "`read_h5ad`, backed"
+    ),
+    "io.read_signature": lambda w: _read(sd.io.read_signature, w.saved(sd.io.write_signature, w.signature, "s.csv")),
+    "io.read_fractions": lambda w: _read(sd.io.read_fractions, w.saved(sd.io.write_fractions, w.table, "f.csv")),
+    "io.as_signature": lambda w: Case(
+        partial(sd.io.as_signature, w.signature.to_df().T), "`AnnData.copy`", w.signature.copy
+    ),
+    "io.write_signature": lambda w: _write(
+        sd.io.write_signature, w.signature, w.folder / "s.csv", w.signature.to_df().T.to_csv, "`to_csv`"
+    ),
+    "io.write_fractions": lambda w: _write(
+        sd.io.write_fractions, w.table, w.folder / "f.csv", w.table.to_csv, "`to_csv`"
+    ),
+    "io.write_h5ad": lambda w: _write(
+        sd.io.write_h5ad, w.bulk, w.folder / "b.h5ad", w.bulk.copy().write_h5ad, "`write_h5ad`"
+    ),
+    "io.atomic_write": _atomic_write,
+    "io.check_outputs": lambda w: Case(
+        partial(sd.io.check_outputs, [w.folder / "new.csv"]), "`Path.exists`", w.folder.exists
+    ),
+    "datasets.pbmc": lambda w: Case(sd.datasets.pbmc, "`pbmc68k_reduced`", sc.datasets.pbmc68k_reduced),
+    "datasets.refges": _published(sd.datasets.refges, "Pre.reference.csv"),
+    "datasets.seq_immucc": _published(sd.datasets.seq_immucc, "SignatureMatrix.*"),
+    "datasets.seq_immucc_genes": _published(sd.datasets.seq_immucc_genes, "SignatureMatrix.*"),
+    "datasets.tissue_immucc": _published(partial(sd.datasets.tissue_immucc, "lung"), "Lung.*"),
+    "datasets.tissue_immucc_genes": _published(sd.datasets.tissue_immucc_genes, "*.sig.matrix.csv"),
+    "pl.fractions": _plot(sd.pl.fractions, lambda w: w.bulk),
+    "pl.fit": _plot(sd.pl.fit, lambda w: w.bulk),
+    "pl.signature": _plot(sd.pl.signature, lambda w: w.signature),
+    "pl.sources": _plot(sd.pl.sources, lambda w: w.signature),
+    "pl.condition_curve": _plot(sd.pl.condition_curve, lambda w: sd.tl.build_signature(w.cells[:], genes="anova")),
+    "pl.lda": _plot(sd.pl.lda, lambda w: sd.tl.separability(w.cells, w.signature)),
+    "pl.label_scores": _plot(sd.pl.label_scores, lambda w: w.labelled, key="found"),
+    "pl.agreement": _plot(sd.pl.agreement, lambda w: sd.tl.evaluate(w.bulk, w.truth)),
+    "pl.bland_altman": _plot(sd.pl.bland_altman, lambda w: sd.tl.evaluate(w.bulk, w.truth)),
+    "pl.comparison": _plot(sd.pl.comparison, lambda w: sd.tl.compare(w.bulk, "group")),
+    "pl.cross_tissue": _plot(sd.pl.cross_tissue, _across_tissues),
+    "report.write": lambda w: Case(
+        partial(sd.report.write, w.bulk, w.folder / "r.html", overwrite=True), *_bare_plot()
+    ),
+    "scdeconv run": lambda w: _command(w, "run", reference=w.cells_file, bulk=w.bulk_file),
+    "scdeconv signature": lambda w: _command(w, "signature", "out.h5ad", reference=w.cells_file),
+    "scdeconv deconvolve": lambda w: _command(
+        w, "deconvolve", signature=w.saved(sd.io.write_signature, w.signature, "s.h5ad"), bulk=w.bulk_file
+    ),
+    "scdeconv validate": lambda w: _command(w, "validate", reference=w.cells_file),
+    "scdeconv demo": lambda w: _command(w, "demo"),
+}
+# These take no input whose size could differ.
+ONE_SIZE = ("datasets.", "io.atomic_write", "io.check_outputs", "scdeconv demo")
+
+
+def untimed():
+    """List the public functions that have no case."""
+    modules = ("tl", "pp", "get", "io", "pl", "report", "datasets")
+    names = (f"{module}.{name}" for module in modules for name in getattr(sd, module).__all__ if name.islower())
+    return [name for name in names if name not in CASES]
