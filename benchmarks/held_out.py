@@ -42,6 +42,8 @@ def pure_samples():
             lineage = signature.obs["lineage"].where(signature.obs["lineage"] != "other", signature.obs_names)
             sizes = cells.obs["cell_type"][held].value_counts()
             large = cells.obs["cell_type"].isin(sizes.index[sizes >= 20].intersection(lineage.index))
+            if not (held & large).any():
+                continue
             bulk = sd.pp.pseudobulk(cells[held & large], by="cell_type")
             sd.tl.deconvolve(bulk, signature)
             shares = sd.get.fractions(bulk).T.groupby(lineage).sum().T
@@ -58,7 +60,7 @@ def per_million(bulk):
 
 
 def unknown_shares(signatures, shares=(0, 0.1, 0.3, 0.5, 0.7, 0.9)):
-    """Mix real islets and lung cancer lines into real PBMC, over the genes that both have."""
+    """Mix real islets and lung cancer lines into real PBMC, where a gene that one table lacks is 0."""
     foreign = {
         "Islets": read_bulk(DATA / "data/bulk/segerstolpe2016_islets.csv.gz"),
         "Lung cancer lines": read_bulk(PANEL / "bulk/mixology_rnamix.csv.gz"),
@@ -67,8 +69,7 @@ def unknown_shares(signatures, shares=(0, 0.1, 0.3, 0.5, 0.7, 0.9)):
     for cohort in PBMC_COHORTS[:2]:
         blood = read_bulk(PANEL / f"bulk/{cohort}.csv.gz")
         for tissue, other in foreign.items():
-            genes = blood.var_names.intersection(other.var_names)
-            own, extra = (per_million(bulk[:6, bulk.var_names.isin(genes)]) for bulk in (blood, other))
+            own, extra = per_million(blood[:6]).align(per_million(other[:6]), axis=1, fill_value=0)
             values = np.vstack([(1 - share) * own + share * extra.to_numpy() for share in shares])
             errors = {}
             for reference, signature in signatures.items():

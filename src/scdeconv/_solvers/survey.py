@@ -18,9 +18,8 @@ _LEAST_LENGTHS = 30
 class Findings(NamedTuple):
     """One row a sample."""
 
-    shares: np.ndarray
-    """The known types' shares of their own RNA."""
-    unknown: np.ndarray
+    generic: np.ndarray
+    """The generic cell's share, which is large where a sample has none of the types' markers."""
     gap: np.ndarray
     """0 for a sample from the reference's own platform, rising to 1 for another."""
     residuals: np.ndarray
@@ -58,8 +57,7 @@ class Survey:
         residuals -= np.median(residuals, axis=1, keepdims=True)
         scatter = 1.4826 * np.median(np.abs(residuals), axis=1)
         gap = np.clip((scatter - SAME_PLATFORM) / (OTHER_PLATFORM - SAME_PLATFORM), 0, 1)
-        known = weights[:, :-1]
-        return Findings(known / known.sum(axis=1, keepdims=True), weights[:, -1], gap, residuals)
+        return Findings(weights[:, -1], gap, residuals)
 
     def length_slope(self, findings: Findings, log_length: np.ndarray) -> np.ndarray:
         """Tell how steeply each sample rises with gene length, against the reference. NaN without lengths."""

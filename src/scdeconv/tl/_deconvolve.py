@@ -22,6 +22,7 @@ from scdeconv.tl._cohort import fit_tissue, sample_tissues
 from scdeconv.tl._coverage import MARKER, describe_markers, mark
 from scdeconv.tl._fits import Fits, Options
 from scdeconv.tl._quantities import CellSize
+from scdeconv.tl._reach import share_in_reach
 
 Method = Literal["robust", "nu_svr", "epsilon_svr", "nnls"]
 
@@ -77,7 +78,8 @@ def deconvolve(
     quantile_map
         Map each sample onto the reference's distribution first. By default only for the `"refges"` preset.
     unknown
-        Estimate the share of RNA that the reference cannot explain.
+        Estimate the share of RNA that the reference cannot explain. It needs a signature with all its genes, and
+        arrays need an array reference.
     cell_size
         RNA per cell, which turns RNA shares into cell fractions. `"reference"` uses the reference's UMIs. `"auto"`
         does too, except that `"robust"` gives monocytes and dendritic cells their published content in samples from
@@ -133,6 +135,7 @@ def deconvolve(
     has_lengths = bool(shared.var["bulk_length"].notna().mean() > 0.5)
     if unit == "counts" and profiles.uns["platform"] != "counts" and not has_lengths:
         raise InputError("unit='counts' needs gene lengths, and most of these genes have none. Give gene_length=.")
+    in_reach = share_in_reach(alignment, bulk.var, gene_map) if unknown else None
     seed = int(np.random.default_rng(rng).integers(2**63)) if permutations else 0
     options = Options(chosen, alignment.unit, _slots.PSEUDOBULK in bulk.uns, unknown, permutations, seed)
 
@@ -151,6 +154,8 @@ def deconvolve(
             results[quantity].put(rows, Fits(shares @ spread, spread.T @ covariance @ spread, fits.facts))
 
     fit = pd.DataFrame(results["cells"].facts | {"tissue": tissues}, index=bulk.obs_names)
+    if in_reach is not None:
+        fit["unknown"] = (1 - (1 - fit["unknown"]) * in_reach).clip(lower=0)
     resized = (types["cell_size"] != types["own_cell_size"]).any()
     size_source = "given" if given_sizes is not None else "published" if resized else "reference"
     record: dict[str, Any] = {

@@ -9,10 +9,9 @@ from scdeconv._solvers.survey import Findings
 from scdeconv.tl._fits import FAILED, OK, POOR, UNSEEN
 from scdeconv.tl._lineages import marker_positions
 
-_MOST_UNKNOWN = 0.33
+_MOST_GENERIC = 0.33
 _LEAST_CORRELATION = 0.4
 # Platforms rarely differ by more than this on a gene, and next to never on all the markers of a lineage.
-_FOREIGN_RATIO = 20
 _LINEAGE_RATIO = 12
 _GENES_NAMED = 10
 
@@ -44,7 +43,7 @@ class Diagnosis:
         correlation = (observed * fitted).sum(axis=1) / np.maximum(norms, 1e-12)
 
         faults = {
-            "about {:.0%} of the RNA is not from the reference's types": findings.unknown > _MOST_UNKNOWN,
+            "much of its RNA is not from the reference's types": findings.generic > _MOST_GENERIC,
             "it hardly correlates with the fitted mixture": correlation < _LEAST_CORRELATION,
             "the solver did not converge": ~converged,
         }
@@ -54,7 +53,7 @@ class Diagnosis:
 
         status, unexplained = np.full(len(samples), OK, dtype=object), np.full(len(samples), "", dtype=object)
         for row in np.flatnonzero(np.any(list(faults.values()), axis=0)):
-            reasons = [reason.format(findings.unknown[row]) for reason, found in faults.items() if found[row]]
+            reasons = [reason for reason, found in faults.items() if found[row]]
             status[row] = f"{POOR}: {'; '.join(reasons)}"
             ratio = (samples[row] + FLOOR) / (shares[row] @ self._profiles + 5 * FLOOR)
             unexplained[row] = ", ".join(self._names[best(ratio, _GENES_NAMED, np.flatnonzero(ratio > 4))])
@@ -63,11 +62,6 @@ class Diagnosis:
         status[np.isnan(shares[:, 0])] = f"{FAILED}: no type has a positive weight"
         rmse = np.sqrt(((observed - fitted) ** 2).mean(axis=1)) / np.log(2)
         return {"status": status, "correlation": correlation, "rmse": rmse, "unexplained_genes": unexplained}
-
-    def unknown_share(self, samples: np.ndarray, findings: Findings) -> np.ndarray:
-        """Add, to the generic cell's share, the RNA in genes that are far above the fit."""
-        foreign = samples > _FOREIGN_RATIO * (findings.shares @ self._profiles + FLOOR)
-        return 1 - (1 - findings.unknown) * (1 - (samples * foreign).sum(axis=1) / samples.sum(axis=1))
 
     def _logs(self, samples: np.ndarray, shares: np.ndarray, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.log(samples[:, genes] + FLOOR), np.log(shares @ self._profiles[:, genes] + FLOOR)

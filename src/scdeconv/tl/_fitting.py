@@ -9,6 +9,7 @@ from scdeconv._scale import to_linear
 from scdeconv._signature import DONORS, STANDARD_ERROR, STATE, TYPICAL
 from scdeconv._solvers import nu_svr
 from scdeconv._solvers.basis import Basis, level_total
+from scdeconv._solvers.known_share import KnownShare
 from scdeconv._solvers.robust import Knowledge, Robust
 from scdeconv._solvers.survey import Findings, Survey
 from scdeconv.tl import _lineages
@@ -49,6 +50,8 @@ class Fitter:
         self._diagnosis = Diagnosis(
             self._basis, self._survey.genes, names, symbols[self._genes], {*lineages, *_lineages.INCIDENTAL}, unseen
         )
+        if options.unknown:
+            self._known_share = KnownShare(self._basis)
         if options.method == "robust":
             known = Knowledge(
                 typical=layer(TYPICAL),
@@ -73,11 +76,14 @@ class Fitter:
             findings = self._survey(scaled)
             fits.facts["length_power"] = power
         gap = 0 * findings.gap if self._options.same_platform else findings.gap
+        if self._options.unknown:
+            by_markers = self._known_share(scaled, gap)
+            fits.facts["unknown"] = 1 - by_markers.sum(axis=1)
 
         if self._options.method == "robust":
             weights, covariance, converged = self._robust(scaled, gap)
             if self._options.unknown:
-                weights = _with_unknown(weights, findings)
+                weights = _with_unknown(weights, by_markers)
             weights, covariance = reweigh(weights, covariance, 1 / self._basis.totals)
             fits.covariance[:] = 0
             fits.covariance[:, self._types[:, None], self._types] = covariance
@@ -90,8 +96,6 @@ class Fitter:
         fits.facts["n_genes"][:] = len(self._robust.genes) if self._options.method == "robust" else samples.shape[1]
         shares = weights * self._basis.totals
         fits.facts |= self._diagnosis(scaled, shares / shares.sum(axis=1, keepdims=True), findings, converged)
-        if self._options.unknown:
-            fits.facts["unknown"] = self._diagnosis.unknown_share(scaled, findings)
         fits.weights[np.isnan(weights[:, 0])] = np.nan
         return fits
 
@@ -126,10 +130,11 @@ class Fitter:
         return weights, converged
 
 
-def _with_unknown(weights: np.ndarray, findings: Findings) -> np.ndarray:
-    """Lean on the fit that allows for foreign RNA, as far as there is any."""
-    lean = np.minimum(2 * findings.unknown, 1)[:, None]
-    return (1 - lean) * weights + lean * findings.shares * weights.sum(axis=1, keepdims=True)
+def _with_unknown(weights: np.ndarray, by_markers: np.ndarray) -> np.ndarray:
+    """Lean on the fit of the markers, which foreign RNA disturbs less, as far as there is any."""
+    known = by_markers.sum(axis=1, keepdims=True)
+    lean = np.maximum(1 - known, 0) ** 2
+    return (1 - lean) * weights + lean * by_markers / known * weights.sum(axis=1, keepdims=True)
 
 
 def _to_log(linear: np.ndarray, scale: str, least: float) -> np.ndarray:
