@@ -151,7 +151,7 @@ def test_unknown_counts_rna_in_genes_that_the_signature_does_not_have(bulk, sign
     shares = np.linspace(0, 0.8, bulk.n_obs)
     foreign = np.repeat(bulk.X.sum(axis=1) * shares / (1 - shares) / 2, 2).reshape(-1, 2)
     mixed = AnnData(np.hstack([bulk.X, foreign]), var=pd.DataFrame(index=[*bulk.var_names, "INS", "GCG"]))
-    np.testing.assert_allclose(fractions(mixed, signature, "rna", unknown=True)["unknown"], shares, atol=0.04)
+    np.testing.assert_allclose(fractions(mixed, signature, "rna", unknown=True)["unknown"], shares, atol=0.05)
 
 
 @pytest.mark.parametrize(

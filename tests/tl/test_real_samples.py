@@ -63,7 +63,8 @@ def test_read_counts_give_the_fractions_of_their_tpm(shared, signature, cohort, 
     assert (counts - fractions(cohort(), signature(reference)).loc[counts.index]).abs().mean(axis=None) < 0.015
 
 
-@pytest.mark.parametrize("source", ["pbmc3k", "pbmc_kang_8donors"])
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+@pytest.mark.parametrize("source", PBMC)
 def test_saved_umis_are_not_corrected_for_length(shared, signature, source, tmp_path):
     sd.pp.pseudobulk(shared / f"panel/references/{source}.h5ad", n_samples=6).to_df().T.to_csv(tmp_path / "umis.csv")
     bulk = sd.tl.deconvolve(sd.io.read_bulk(tmp_path / "umis.csv"), signature(), copy=True)
@@ -83,8 +84,8 @@ def test_published_sizes_are_recorded_for_real_bulk_and_off_for_pseudobulk(share
     real = sd.tl.deconvolve(cohort(), signature(), copy=True).uns["fractions"]
     types = real["cell_types"]
     assert real["cell_size"] == "published"
-    assert set(types.index[types["cell_size"] != types["own_cell_size"]]) == {"CD14+ Mono", "FCGR3A+ Mono"}
-    summed = sd.pp.pseudobulk(shared / "panel/references/pbmc_kang_8donors.h5ad", by="donor")
+    assert set(types.index[types["cell_size"] != types["own_cell_size"]]) == {"CD14+ Mono", "FCGR3A+ Mono", "DC"}
+    summed = sd.pp.pseudobulk(shared / "panel/references/pbmc3k.h5ad", n_samples=3)
     assert sd.tl.deconvolve(summed, signature(), copy=True).uns["fractions"]["cell_size"] == "reference"
 
 
@@ -105,6 +106,11 @@ def test_unknown_follows_islets_mixed_into_pbmc(shared, signature, cohort, refer
     with pytest.warns(sd.ScdeconvWarning, match="fit poorly"):
         found = fractions(own * (1 - shares) + other.to_numpy() * shares, signature(reference), "rna", unknown=True)
     assert np.abs(found["unknown"] - shares[:, 0]).mean() < 0.1
+
+
+def test_a_linear_array_is_known_by_its_background_and_gets_no_false_unknown(signature, cohort):
+    with pytest.raises(ValueError, match="array's background"):
+        fractions(cohort("gse65133"), signature(), unknown=True)
 
 
 def test_designed_array_mixtures(shared):

@@ -1,4 +1,4 @@
-"""A first look at each sample, before any method: its platform, and how much of it the reference can explain."""
+"""A first look at each sample, before any method: its platform, and how it rises with gene length."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,13 @@ N_SPECIFIC = 600
 N_STABLE = 400
 STABLE_WEIGHT = 0.3
 # The scatter of stable genes, as a standard deviation of logs, within one platform and between two.
-SAME_PLATFORM, OTHER_PLATFORM = 0.35, 0.5
+SAME_PLATFORM, OTHER_PLATFORM = 0.35, 0.45
 _LEAST_LENGTHS = 30
 
 
 class Findings(NamedTuple):
     """One row a sample."""
 
-    generic: np.ndarray
-    """The generic cell's share, which is large where a sample has none of the types' markers."""
     gap: np.ndarray
     """0 for a sample from the reference's own platform, rising to 1 for another."""
     residuals: np.ndarray
@@ -57,7 +55,7 @@ class Survey:
         residuals -= np.median(residuals, axis=1, keepdims=True)
         scatter = 1.4826 * np.median(np.abs(residuals), axis=1)
         gap = np.clip((scatter - SAME_PLATFORM) / (OTHER_PLATFORM - SAME_PLATFORM), 0, 1)
-        return Findings(weights[:, -1], gap, residuals)
+        return Findings(gap, residuals)
 
     def length_slope(self, findings: Findings, log_length: np.ndarray) -> np.ndarray:
         """Tell how steeply each sample rises with gene length, against the reference. NaN without lengths."""

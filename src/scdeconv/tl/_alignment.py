@@ -95,11 +95,18 @@ def resolve_unit(bulk: AnnData, reader: BulkReader, signature: AnnData, declared
         return "umi" if recorded == "unknown" else recorded
     if recorded == "array" or looks_like_probes(bulk.var):
         return "array"
-    if reader.scale == "log2" or signature.uns["platform"] == "array":
-        values = reader.stored(spread_rows(bulk.n_obs, 8))
-        if not (values[(values > 0).any(axis=1)] <= 0).any():
-            return "array"
+    values = reader.stored(spread_rows(bulk.n_obs, 8))
+    values = values[(values > 0).any(axis=1)]
+    expected = reader.scale == "log2" or signature.uns["platform"] == "array"
+    if len(values) and not (values <= 0).any() and (expected or _has_background(to_linear(values, reader.scale))):
+        return "array"
     return recorded if recorded in ("tpm", "fpkm") else "auto"
+
+
+def _has_background(values: np.ndarray) -> bool:
+    """Tell whether a quarter of the genes crowd just above the lowest, as an array's silent probes do."""
+    lowest, quartile = np.nanquantile(values, [0.01, 0.25], axis=1)
+    return bool((quartile < 1.5 * lowest).all() and (values != np.rint(values)).mean() > 0.5)
 
 
 def relative_lengths(signature: AnnData) -> np.ndarray:

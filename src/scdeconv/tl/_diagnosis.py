@@ -5,15 +5,13 @@ import pandas as pd
 
 from scdeconv._messages import listed
 from scdeconv._solvers.basis import FLOOR, Basis, best
-from scdeconv._solvers.survey import Findings
 from scdeconv.tl._fits import FAILED, OK, POOR, UNSEEN
 from scdeconv.tl._lineages import marker_positions
 
-_MOST_GENERIC = 0.33
 _LEAST_CORRELATION = 0.4
 # Platforms rarely differ by more than this on a gene, and next to never on all the markers of a lineage.
 _LINEAGE_RATIO = 12
-_GENES_NAMED = 10
+_GENES_NAMED, _NAMED_RATIO = 10, 4
 
 
 class Diagnosis:
@@ -33,7 +31,7 @@ class Diagnosis:
         self._absent = {name: found for name, found in marker_positions(symbols).items() if name not in present}
 
     def __call__(
-        self, samples: np.ndarray, shares: np.ndarray, findings: Findings, converged: np.ndarray
+        self, samples: np.ndarray, shares: np.ndarray, diluted: np.ndarray, converged: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Return each sample's status, correlation, error and unexplained genes."""
         observed, fitted = self._logs(samples, shares, self._genes)
@@ -43,20 +41,25 @@ class Diagnosis:
         correlation = (observed * fitted).sum(axis=1) / np.maximum(norms, 1e-12)
 
         faults = {
-            "much of its RNA is not from the reference's types": findings.generic > _MOST_GENERIC,
+            "most of its RNA is not from the reference's types": diluted,
             "it hardly correlates with the fitted mixture": correlation < _LEAST_CORRELATION,
             "the solver did not converge": ~converged,
         }
+        evidence = {}
         for lineage, markers in self._absent.items():
             excess = np.median(np.subtract(*self._logs(samples, shares, markers)) - level, axis=1)
-            faults[f"it has {lineage} markers, which the reference lacks"] = excess > np.log(_LINEAGE_RATIO)
+            reason = f"it has {lineage} markers, which the reference lacks"
+            faults[reason], evidence[reason] = excess > np.log(_LINEAGE_RATIO), markers
 
         status, unexplained = np.full(len(samples), OK, dtype=object), np.full(len(samples), "", dtype=object)
         for row in np.flatnonzero(np.any(list(faults.values()), axis=0)):
             reasons = [reason for reason, found in faults.items() if found[row]]
             status[row] = f"{POOR}: {'; '.join(reasons)}"
             ratio = (samples[row] + FLOOR) / (shares[row] @ self._profiles + 5 * FLOOR)
-            unexplained[row] = ", ".join(self._names[best(ratio, _GENES_NAMED, np.flatnonzero(ratio > 4))])
+            # A missing lineage's markers come first: the very highest ratios are often quirks of the annotation.
+            lists = [best(ratio, _GENES_NAMED // 2, evidence[reason]) for reason in reasons if reason in evidence]
+            genes = pd.unique(np.concatenate([*lists, best(ratio, _GENES_NAMED, np.flatnonzero(ratio > _NAMED_RATIO))]))
+            unexplained[row] = ", ".join(self._names[genes[ratio[genes] > _NAMED_RATIO][:_GENES_NAMED]])
         if self._unseen:
             status = np.where(status == OK, "", status + "; ") + f"{UNSEEN}: {listed(self._unseen)}"
         status[np.isnan(shares[:, 0])] = f"{FAILED}: no type has a positive weight"

@@ -22,6 +22,8 @@ from scdeconv.tl._fits import Fits, Options, reweigh
 _LENGTH_SLOPE = 0.2
 # What the interval of a type gains when most of its markers are missing.
 _UNSEEN_SD = 0.2
+# A sample whose markers are weaker than this is flagged. An array's background makes them look weaker than they are.
+_LEAST_KNOWN, _LEAST_KNOWN_ON_ARRAYS = 0.45, 0.25
 
 
 class Fitter:
@@ -50,8 +52,8 @@ class Fitter:
         self._diagnosis = Diagnosis(
             self._basis, self._survey.genes, names, symbols[self._genes], {*lineages, *_lineages.INCIDENTAL}, unseen
         )
-        if options.unknown:
-            self._known_share = KnownShare(self._basis)
+        self._known_share, is_array = KnownShare(self._basis), self._platform == "array" or self._scale == "log2"
+        self._least_known = 0 if is_array else _LEAST_KNOWN_ON_ARRAYS if options.unit == "array" else _LEAST_KNOWN
         if options.method == "robust":
             known = Knowledge(
                 typical=layer(TYPICAL),
@@ -60,7 +62,7 @@ class Fitter:
                 log_length=log_length,
                 gates=_lineages.gates(symbols[self._genes], list(lineages) or None),
                 stressed=_lineages.stressed(symbols[self._genes]),
-                is_array=self._platform == "array" or self._scale == "log2",
+                is_array=is_array,
             )
             self._robust = Robust(self._basis, known)
 
@@ -76,8 +78,8 @@ class Fitter:
             findings = self._survey(scaled)
             fits.facts["length_power"] = power
         gap = 0 * findings.gap if self._options.same_platform else findings.gap
+        by_markers = self._known_share(scaled, gap)
         if self._options.unknown:
-            by_markers = self._known_share(scaled, gap)
             fits.facts["unknown"] = 1 - by_markers.sum(axis=1)
 
         if self._options.method == "robust":
@@ -95,7 +97,8 @@ class Fitter:
         fits.facts["platform_gap"] = gap
         fits.facts["n_genes"][:] = len(self._robust.genes) if self._options.method == "robust" else samples.shape[1]
         shares = weights * self._basis.totals
-        fits.facts |= self._diagnosis(scaled, shares / shares.sum(axis=1, keepdims=True), findings, converged)
+        diluted = by_markers.sum(axis=1) < self._least_known
+        fits.facts |= self._diagnosis(scaled, shares / shares.sum(axis=1, keepdims=True), diluted, converged)
         fits.weights[np.isnan(weights[:, 0])] = np.nan
         return fits
 

@@ -61,7 +61,7 @@ def describe_trouble(fit: pd.DataFrame, key: str) -> list[str]:
         messages.append(
             f"{len(poor):,} of {len(fit):,} samples fit poorly ({listed(poor.index, 3)}). In the first, {reason}. "
             f"Unexplained genes: {listed(gene for gene, _ in genes.most_common(8))}. The fractions are shares of the "
-            f"reference's types alone, and may be biased. Add the missing types, or set unknown=True. {see}"
+            f"reference's types alone, and may be biased. Add the missing types; unknown=True gives their share. {see}"
         )
     if len(unseen := status[status.str.contains(UNSEEN, regex=False)]):
         messages.append(
