@@ -16,6 +16,7 @@ DONORS = {
     "Kang, 954 cells": PANEL / "references/pbmc_kang_8donors.h5ad",
 }
 PBMC_REFERENCES = ("pbmc3k", "pbmc_zheng_facs", "pbmc_hao_small", "pbmc_kang_8donors")
+LINEAGES = {r".* T cells": "T", r".*Monocytes|Dendritic cells": "Myeloid"}
 PBMC_COHORTS = ("finotello2019", "hoek2015", "gse65133")
 
 
@@ -32,14 +33,14 @@ def held_out_donors():
 
 
 def pure_samples():
-    """Score each held-out donor's cells of one type, where it has 20, by the lineages that markers give the types."""
+    """Score each held-out donor's cells of one type, where it has 20."""
     rows = {}
     for name, path in DONORS.items():
         cells, own, absent = read_cells(path), [], []
         for donor in cells.obs["donor"].unique():
             held = (cells.obs["donor"] == donor).to_numpy()
             signature = sd.tl.build_signature(cells, mask_obs=~held)
-            lineage = signature.obs["lineage"].where(signature.obs["lineage"] != "other", signature.obs_names)
+            lineage = signature.obs_names.to_series().replace(LINEAGES, regex=True)
             sizes = cells.obs["cell_type"][held].value_counts()
             large = cells.obs["cell_type"].isin(sizes.index[sizes >= 20].intersection(lineage.index))
             if not (held & large).any():
@@ -50,8 +51,8 @@ def pure_samples():
             mine = shares.columns.to_numpy() == lineage[bulk.obs["cell_type"]].to_numpy()[:, None]
             own += list(shares.to_numpy()[mine])
             absent += list(shares.to_numpy()[~mine])
-        rows[name] = np.mean(own), np.min(own), np.mean(absent), np.max(absent)
-    return pd.DataFrame(rows, index=["Own lineage, mean", "Least", "Absent lineage, mean", "Most"]).T
+        rows[name] = np.mean(own), f"{np.sum(np.array(own) >= 0.9)} of {len(own)}", min(own), np.mean(absent)
+    return pd.DataFrame(rows, index=["Own lineage, mean", "At 0.9 or more", "Least", "Absent lineage, mean"]).T
 
 
 def expression_by_type():

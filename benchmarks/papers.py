@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData
 
 import scdeconv as sd
-from benchmarks.held_out import PBMC_REFERENCES
+from benchmarks.held_out import PBMC_REFERENCES, per_million
 from benchmarks.panel import CASES, DATA, PANEL, deconvolve, read_bulk, read_cells, score, show
 
 REFGES_GROUPS = {
@@ -55,7 +55,8 @@ def refges_on_pbmc():
 
 
 def refges_designs():
-    foreign, rows = read_bulk(DATA / "data/bulk/segerstolpe2016_islets.csv.gz"), {}
+    islets = read_bulk(DATA / "data/bulk/segerstolpe2016_islets.csv.gz")
+    foreign, rows = AnnData(np.log2(1 + per_million(islets))), {}
     for name, (file, scale) in SORTED.items():
         for setting, options in SETTINGS.items():
             samples = read_cells(DATA / f"data/sorted/{file}.h5ad")
@@ -66,8 +67,7 @@ def refges_designs():
             limit = mixed.by_type[["lower", "upper"]].abs().max(axis=None)
             rows[f"{name}, {setting}"] = [own.mean(), own.min(), mixed.rmse, limit]
             if name == "DICE":  # the one with gene symbols
-                linear = AnnData(2.0**samples.X - 1, samples.obs, samples.var)
-                diluted = sd.tl.cross_validate(linear, foreign=foreign, **options)
+                diluted = sd.tl.cross_validate(samples, foreign=foreign, scale=scale, **options)
                 rows[f"{name}, {setting}"].append(", ".join(f"{x:.3f}" for x in diluted.rmse_by("foreign_share")))
     columns = ["Pure, own type", "Worst type", "Mixtures, RMSE", "Widest limit", "With 30, 50, 70% islets"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).fillna("")

@@ -83,7 +83,8 @@ def read_lineages(profiles: np.ndarray, symbols: pd.Index) -> np.ndarray:
     scores = {NO_LINEAGE: np.full(len(profiles), _LEAST_SCORE)}
     for lineage, genes in marker_positions(symbols).items():
         level = _PLATELET_LEVEL if lineage == "platelet" else _MARKER_LEVEL
-        score = np.log1p(1e6 * profiles[:, genes] / whole / level).mean(axis=1)
+        # The highest marker is left out, since most markers have a second home in some other tissue.
+        score = np.sort(np.log1p(1e6 * profiles[:, genes] / whole / level), axis=1)[:, :-1].mean(axis=1)
         scores[lineage] = np.where(score > score.max() - _AMBIENT_GAP, score, 0)
     return np.array(list(scores), dtype=object)[np.argmax(list(scores.values()), axis=0)]
 
