@@ -112,10 +112,11 @@ def svr(folder, scale):
 
 
 def threads(folder, scale):
-    bulk, signature = inputs.samples(round(2000 * scale)), sd.tl.build_signature(inputs.PBMC)
+    bulk, signature = inputs.samples(round(10_000 * scale)), sd.tl.build_signature(inputs.PBMC)
     mouse, atlas, abis = inputs.cells(round(200_000 * scale), inputs.MOUSE), read_cells(ATLAS), inputs.abis()
+    tenth = bulk[: bulk.n_obs // 10].copy()
 
-    def fractions(*arguments, **options):
+    def fractions(bulk, *arguments, **options):
         sd.tl.deconvolve(bulk, *arguments, **options)
         return bulk.obsm["fractions"].to_numpy()
 
@@ -124,8 +125,9 @@ def threads(folder, scale):
         return mouse.obs["found_score"].to_numpy()
 
     for work, call in {
-        f"default `deconvolve`, {bulk.n_obs:,} samples": partial(fractions, signature),
-        "`nu_svr`, the same samples": partial(fractions, abis, method="nu_svr"),
+        f"default `deconvolve`, {bulk.n_obs:,} samples": partial(fractions, bulk, signature),
+        "the same, a tenth of them": partial(fractions, tenth, signature),
+        "`nu_svr`, that tenth": partial(fractions, tenth, abis, method="nu_svr"),
         f"`label_cells`, {mouse.n_obs:,} cells": scores,
         "`build_signature`, the same cells": lambda n_jobs: sd.tl.build_signature(mouse, n_jobs=n_jobs).X,
     }.items():

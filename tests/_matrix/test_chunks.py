@@ -1,6 +1,8 @@
 """Every kind of array gives the same answer through every caller of the chunk path."""
 
 import os
+import signal
+import threading
 import warnings
 from functools import partial
 
@@ -166,3 +168,21 @@ def test_a_cluster_survives_a_killed_worker(simulate_cells, tmp_path):
     np.testing.assert_array_equal(found.layers["variance"], expected.layers["variance"])
     assert (cells.obs["found"].astype(str) == cells.obs["cell_type"].astype(str)).all()
     assert bulk.X.sum() == pytest.approx(500 * expected.layers["mean"].sum())
+
+
+def test_chunks_that_wait_in_a_queue_are_not_overwritten_by_later_reads(cells, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    expected, found = (sd.pp.pseudobulk(source, n_samples=300, n_jobs=2) for source in (cells, tmp_path / "cells.h5ad"))
+    np.testing.assert_array_equal(found.X, expected.X)
+
+
+def test_ctrl_c_stops_the_threads_and_leaves_the_object_as_it_was(cells, monkeypatch):
+    monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
+    n_threads = threading.active_count()
+    monkeypatch.setattr("scdeconv._core.moments.add_moments", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
+    with pytest.raises(KeyboardInterrupt):
+        sd.tl.build_signature(cells, n_jobs=2)
+    assert not cells.uns
+    assert threading.active_count() <= n_threads

@@ -77,22 +77,21 @@ def pick_entries(
 def count_entries(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, bins: np.ndarray, counts: np.ndarray
 ) -> bool:
-    """Count the values of each (group, gene) that has bins, and tell whether all values were small whole numbers.
+    """Count the values of each (group, gene), and tell whether all were small whole numbers.
 
-    `bins[0]` has the bin of the value 0. `bins[1]` has the value whose bin takes all larger ones too, or 0 for no bins.
+    `bins` is groups x genes x 2: the bin of the value 0, and the value whose bin takes all larger ones too.
     """
-    whole, picked = True, np.empty(bins.shape[2] + 1, dtype=np.uint32)
+    whole, keys = True, np.empty(bins.shape[1], dtype=np.uint32)
     for row in range(len(groups)):
-        first, largest = bins[0, groups[row]], bins[1, groups[row]]
-        start, stop, n_picked = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), np.uint64(0)
-        for at in range(start, stop):
-            whole &= (data[at] == np.rint(data[at])) & (data[at] < 2**31)
+        mine, start = bins[groups[row]], np.uint64(indptr[row])
+        values, genes = data[start : indptr[row + 1]], indices[start : indptr[row + 1]]
+        for at in range(len(values)):
+            whole &= (values[at] == np.rint(values[at])) & (values[at] < 2**31)
         if not whole:
             break
-        for at in range(start, stop):
-            picked[n_picked] = at
-            n_picked += np.uint64(largest[indices[at]] > 0)
-        for i in range(n_picked):
-            gene = indices[picked[i]]
-            counts[first[gene] + min(np.uint32(data[picked[i]]), largest[gene])] += 1
+        # Two loops, so that no count waits for the look-up of its bin.
+        for at in range(len(values)):
+            keys[at] = mine[genes[at], 0] + min(np.uint32(np.int32(values[at])), mine[genes[at], 1])
+        for at in range(len(values)):
+            counts[keys[at]] += 1
     return whole

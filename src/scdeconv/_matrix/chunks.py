@@ -73,7 +73,7 @@ class Matrix:
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each chunk's row positions and `function(chunk, *its part of each by_row array)`, in stored order.
 
-        `function` must not write to the chunk, and must pickle, as it may run on a cluster.
+        `function` must neither change nor keep the chunk, and must pickle, as it may run on a cluster.
         """
         return self._map_stored(partial(_on_decoded, function, self.decoder), by_row, n_jobs, label)
 

@@ -11,8 +11,11 @@ from anndata.io import read_elem, sparse_dataset
 from scdeconv._messages import InputError
 
 
-def open_reference(source: AnnData | str | os.PathLike) -> AnnData:
-    """Return an AnnData as it is, or open a path: annotations are read, while X, layers and raw stay on disk."""
+def open_reference(source: AnnData | str | os.PathLike, *, names: bool = True) -> AnnData:
+    """Return an AnnData as it is, or open a path: annotations are read, while X, layers and raw stay on disk.
+
+    Without `names`, the cells are numbered, which saves the slowest part of opening an atlas.
+    """
     if isinstance(source, AnnData):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -34,11 +37,18 @@ def open_reference(source: AnnData | str | os.PathLike) -> AnnData:
             _on_disk(root["X"]) if "X" in root else None,
             layers={name: _on_disk(root["layers"][name]) for name in root.get("layers", ())},
             raw=raw,
-            **{name: read_elem(root[name]) for name in ("obs", "var")},
+            obs=read_elem(root["obs"]) if names else _columns(root["obs"]),
+            var=read_elem(root["var"]),
             uns=read_elem(root["uns"]) if "uns" in root else None,
         )
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"{str(path)!r} cannot be read as AnnData ({error}). Give an h5ad or a zarr.") from error
+
+
+def _columns(table: Any) -> Any:
+    if table.attrs.get("encoding-version") != "0.2.0" or not len(table.attrs["column-order"]):
+        return read_elem(table)
+    return {name: read_elem(table[name]) for name in table.attrs["column-order"]}
 
 
 def _on_disk(element: Any) -> Any:

@@ -1,10 +1,12 @@
 """Runs of rows, as stored, from each kind of array."""
 
 import tempfile
+import threading
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
@@ -14,10 +16,24 @@ _PIECE_VALUES = 16_000_000
 
 
 class Reader(NamedTuple):
-    """`read(start, stop)` gives rows as a CSR matrix or an ndarray. `edges` cut them into chunks."""
+    """`read(start, stop)` gives rows as a CSR matrix or an ndarray, until the next read. `edges` cut chunks."""
 
     read: Callable[[int, int], Any]
     edges: np.ndarray
+
+
+class _Recycled(threading.local):
+    """Reads slices into one buffer a thread. Fresh memory for each chunk would cost as much as the reading."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset, self._buffer = dataset, np.empty(0, dataset.dtype)
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        if (size := span.stop - span.start) > len(self._buffer):
+            self._buffer = np.empty(size + size // 8, self._buffer.dtype)
+        if size:
+            self._dataset.read_direct(self._buffer[:size], span)
+        return self._buffer[:size]
 
 
 def is_dask(array: Any) -> bool:
@@ -41,7 +57,10 @@ def open_reader(array: Any) -> Reader:
         return Reader(lambda start, stop: list(blocks[np.searchsorted(edges, start, "right") - 1]), edges)
     if isinstance(array, CSRDataset):
         group = array.group
-        return _csr_reader(group["data"], group["indices"], group["indptr"][:], n_columns)
+        data, indices = (group[name] for name in ("data", "indices"))
+        if isinstance(data, h5py.Dataset):
+            data, indices = _Recycled(data), _Recycled(indices)
+        return _csr_reader(data, indices, group["indptr"][:], n_columns)
     if isinstance(array, CSCDataset):
         return _stored_csc_reader(array)
     if not sparse.issparse(array):

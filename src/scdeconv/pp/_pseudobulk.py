@@ -199,7 +199,7 @@ def _condense(
     """Return the smaller of the chunk's sums, for the samples that it adds to, and the chunk itself."""
     totals, samples = chunk @ np.ones(chunk.shape[1]), np.unique(members.indices)
     if len(samples) * chunk.shape[1] > chunk.nnz:
-        return chunk, totals
+        return chunk.copy(), totals
     sums = np.zeros((len(samples), chunk.shape[1]))
     _add(chunk, members[:, samples], sums)
     return sums, totals

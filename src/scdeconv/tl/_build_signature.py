@@ -104,7 +104,7 @@ def build_signature(
     check_choice("preset", preset, _SOLVERS)
     check_choice("statistic", statistic, (None, "mean", "median"))
     check_choice("kind", kind, get_args(Kind))
-    adata = open_reference(adata)
+    adata = open_reference(adata, names=False)
     if is_signature(adata):
         raise InputError("This is a signature already. Give it to sd.tl.deconvolve.")
     mask_obs = check_mask(mask_obs, adata.n_obs)

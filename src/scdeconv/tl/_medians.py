@@ -10,6 +10,8 @@ from scdeconv._matrix import Matrix
 from scdeconv._matrix.decoding import buffers
 
 _MOST_BINS = 16_000_000
+# The other genes are counted too, which is cheaper than a branch, in bins that nobody reads.
+_SPARE_BINS = 64
 _MOST_HELD = 40_000_000
 
 
@@ -51,9 +53,10 @@ def _from_histograms(
 ) -> np.ndarray | None:
     """Return the values at `ranks`, or None on meeting a value that is not whole."""
     starts = np.cumsum(widths) - widths
-    bins = np.zeros((2, *wanted.shape), dtype=np.uint32)
-    bins[:, wanted] = starts, widths - 1
-    counts = np.zeros(widths.sum(), dtype=np.int64)
+    bins = np.zeros((*wanted.shape, 2), dtype=np.uint32)
+    bins[..., 0] = widths.sum() + np.arange(wanted.shape[1]) % _SPARE_BINS
+    bins[wanted] = np.transpose([starts, widths - 1])
+    counts = np.zeros(widths.sum() + _SPARE_BINS, dtype=np.int64)
     count = partial(_histogram, bins=bins, n_bins=len(counts))
     for _, part in matrix.map(count, group_of, n_jobs=n_jobs, label="Finding medians"):
         if part is None:

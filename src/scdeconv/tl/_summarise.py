@@ -66,7 +66,7 @@ def summarise(
     n_jobs: int | None = None,
 ) -> Summary:
     """Summarise the cells in the mask `rows` by tissue and type. Medians take a second, lighter pass."""
-    adata = open_reference(adata)
+    adata = open_reference(adata, names=False)
     groups = resolve_groups(
         adata, groupby, tissue_key=tissue_key, donor_key=donor_key, cell_types=cell_types, rows=rows
     )
