@@ -59,15 +59,19 @@ def test_units_scales_and_gene_ids_do_not_matter(shared, signature, cohort):
 
 @pytest.mark.parametrize("reference", PBMC)
 def test_read_counts_give_the_fractions_of_their_tpm(shared, signature, cohort, reference):
-    counts = fractions(sd.io.read_bulk(shared / "data/bulk/finotello2019_counts.csv.gz"), signature(reference))
+    bulk = sd.io.read_bulk(shared / "data/bulk/finotello2019_counts.csv.gz")
+    sd.tl.deconvolve(bulk, signature(reference))
+    assert sd.get.fit(bulk)["length_power"].median() == -1
+    counts = sd.get.fractions(bulk)
     assert (counts - fractions(cohort(), signature(reference)).loc[counts.index]).abs().mean(axis=None) < 0.015
 
 
 @pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
 @pytest.mark.parametrize("source", PBMC)
-def test_saved_umis_are_not_corrected_for_length(shared, signature, source, tmp_path):
+@pytest.mark.parametrize("reference", PBMC[:2])
+def test_saved_umis_are_not_corrected_for_length(shared, signature, source, reference, tmp_path):
     sd.pp.pseudobulk(shared / f"panel/references/{source}.h5ad", n_samples=6).to_df().T.to_csv(tmp_path / "umis.csv")
-    bulk = sd.tl.deconvolve(sd.io.read_bulk(tmp_path / "umis.csv"), signature(), copy=True)
+    bulk = sd.tl.deconvolve(sd.io.read_bulk(tmp_path / "umis.csv"), signature(reference), copy=True)
     assert (sd.get.fit(bulk)["length_power"] == 0).all()
 
 

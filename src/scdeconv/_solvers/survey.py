@@ -69,3 +69,14 @@ def generic_cell(profiles: np.ndarray) -> np.ndarray:
     """Return each gene's lower quartile over the types, scaled as they are."""
     quartile = np.quantile(profiles, 0.25, axis=0)
     return quartile * profiles[0].sum() / max(quartile.sum(), 1e-9)
+
+
+def own_length_slope(samples: np.ndarray, log_length: np.ndarray) -> np.ndarray:
+    """Return the slope of log value on log length among each sample's stronger genes, with no reference."""
+    known = np.isfinite(log_length)
+    values, lengths = samples[:, known], log_length[known]
+    logs = np.log(np.maximum(values, 1e-300))
+    middle = (logs * (values > 0)).sum(axis=1) / np.maximum(np.count_nonzero(values, axis=1), 1)
+    strong = logs >= middle[:, None] - 1
+    centred = strong * (lengths - (strong @ lengths / np.maximum(strong.sum(axis=1), 1))[:, None])
+    return (centred * logs).sum(axis=1) / np.maximum((centred**2).sum(axis=1), 1e-12)

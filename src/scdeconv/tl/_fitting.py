@@ -11,7 +11,7 @@ from scdeconv._solvers import nu_svr
 from scdeconv._solvers.basis import Basis, level_total
 from scdeconv._solvers.known_share import KnownShare
 from scdeconv._solvers.robust import Knowledge, Robust
-from scdeconv._solvers.survey import Findings, Survey
+from scdeconv._solvers.survey import Findings, Survey, own_length_slope
 from scdeconv.tl import _lineages
 from scdeconv.tl._alignment import relative_lengths
 from scdeconv.tl._coverage import LEAST_COVERAGE, MARKER
@@ -20,6 +20,8 @@ from scdeconv.tl._fits import Fits, Options, reweigh
 
 # Reads rise with gene length at a slope of about 0.6 against UMIs, and UMIs at 0.
 _LENGTH_SLOPE = 0.2
+# Newer droplet chemistries also rise against older ones. But UMIs by themselves fall with length, and reads hardly do.
+_STEEPEST_FALL = -0.15
 # What the interval of a type gains when most of its markers are missing.
 _UNSEEN_SD = 0.2
 # A sample whose markers are weaker than this is flagged. An array's background makes them look weaker than they are.
@@ -118,7 +120,9 @@ class Fitter:
         slope = self._survey.length_slope(findings, self._log_length)
         if reference_reads:
             return np.where(counted, slope < -_LENGTH_SLOPE, True).astype(int)
-        return -(counted & (slope > _LENGTH_SLOPE)).astype(int)
+        if (reads := counted & (slope > _LENGTH_SLOPE)).any():
+            reads[reads] = own_length_slope(samples[reads][:, self._genes], self._log_length) > _STEEPEST_FALL
+        return -reads.astype(int)
 
     def _solve_classically(self, samples: np.ndarray, fits: Fits) -> tuple[np.ndarray, np.ndarray]:
         method, profiles = self._options.method, self._linear
