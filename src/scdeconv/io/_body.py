@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -45,24 +44,12 @@ class Body:
             if any(_may_be_ragged(line, head) for line in lines):
                 _check_row_lengths(lines, start, head, self.path)
             if any(map(str.strip, lines)):
-                cells, values = self._read_clean(lines) or self._read_any(lines, start)
+                cells, values = self._read(lines, start)
                 columns = {column: as_text(cells[:, i]) for i, column in enumerate(self.text)}
                 yield pd.DataFrame(columns, dtype=object), values
             start += len(lines)
 
-    def _read_clean(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
-        """Read rows with no gap or fault. NumPy does that several times faster than pandas, which works by column."""
-        separator = self.head.separator
-        if self._mark != "." or separator == " " or any(' "' in line for line in lines):
-            return None
-        load = partial(np.loadtxt, lines, delimiter=separator, quotechar='"', comments=None, ndmin=2)
-        try:
-            values = load(usecols=self.numeric)
-            return None if np.isinf(values).any() else (load(usecols=self.text, dtype=object), values)
-        except ValueError:
-            return None
-
-    def _read_any(self, lines: list[str], start: int) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, lines: list[str], start: int) -> tuple[np.ndarray, np.ndarray]:
         try:
             chunk = pd.read_csv(
                 io.BytesIO("".join(lines).encode()),
