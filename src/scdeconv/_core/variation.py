@@ -45,11 +45,11 @@ def main_state(cells: sparse.csr_matrix) -> np.ndarray:
         return change
     counts, sums = cells[:, genes].toarray(), sums[genes]
     depth = counts.sum(axis=1, dtype=np.float64) + 1e-9
-    expected = np.outer(depth / depth.sum(), sums)
+    expected = np.outer((depth / depth.sum()).astype(counts.dtype), sums.astype(counts.dtype))
     excess = counts - expected
     residuals = np.clip(excess / np.sqrt(expected * (1 + 0.1 * expected)), -5, 5)
     residuals -= residuals.mean(axis=0)
-    gram = residuals @ residuals.T
+    gram = (residuals @ residuals.T).astype(np.float64)
     scores = gram[np.argmax(gram.diagonal())]
     for _ in range(60):
         scores = gram @ (scores / (np.linalg.norm(scores) + 1e-300))

@@ -1,10 +1,13 @@
 """Each cell type's part of each sample's expression."""
 
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
+from scdeconv._core.threads import thread_map
 from scdeconv._matrix.groups import encode
 from scdeconv._messages import InputError
 from scdeconv.tl._alignment import Alignment
@@ -13,11 +16,16 @@ from scdeconv.tl._expected import expected_parts
 _MOST_VALUES = 2_000_000_000
 _LEAST_FRACTION = 0.05
 _LEAST_GENE_SHARE = 0.25
-_BLOCK = 32
+_BLOCK = 16
 
 
 def cell_type_expression(
-    bulk: AnnData, *, groupby: str | None = None, per_million: bool = False, key: str = "fractions"
+    bulk: AnnData,
+    *,
+    groupby: str | None = None,
+    per_million: bool = False,
+    key: str = "fractions",
+    n_jobs: int | None = None,
 ) -> AnnData:
     """Split each sample's expression among its cell types.
 
@@ -34,6 +42,8 @@ def cell_type_expression(
         Scale each type's expression to a million, as a sorted sample of it would be. Layers then sum to `X` no more.
     key
         The `key_added` of the deconvolution.
+    n_jobs
+        Threads. By default, every core.
 
     Returns
     -------
@@ -66,18 +76,20 @@ def cell_type_expression(
     layers, total = np.zeros(shape, dtype=np.float32), np.zeros(shape[1:])
     counts, gene_share = np.zeros(shape[1:], dtype=np.int32), np.zeros((shape[0], shape[2]))
     profiled, used = alignment.positions >= 0, np.flatnonzero(group_of >= 0)
-    for block in np.split(used, range(_BLOCK, len(used), _BLOCK)) if len(used) else []:
-        values = alignment.reader.linear(block)
-        for row, sample, expected in zip(block, values, expected_parts(bulk, key, block), strict=True):
-            parts = _adjust(*expected)
-            # A gene that the signature lacks, or has in no type, follows the RNA shares.
-            split = np.where(profiled, parts[:, alignment.positions], 0)
-            split = np.where(split.sum(axis=0) > 0, split, shares.iloc[row].to_numpy()[:, None])
-            split /= split.sum(axis=0)
-            gene_share += split if fitted[row] else 0
-            counts[group_of[row]] += np.isfinite(sample)
-            total[group_of[row]] += np.nan_to_num(sample)
-            layers[:, group_of[row]] += split * np.nan_to_num(sample)
+
+    def split_block(block: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        expected = zip(expected_parts(bulk, key, block), shares.to_numpy()[block], strict=True)
+        splits = [_split(*pair, share, alignment.positions) for pair, share in expected]
+        return list(zip(block, alignment.reader.linear(block), splits, strict=True))
+
+    blocks = np.split(used, range(_BLOCK, len(used), _BLOCK)) if len(used) else []
+    for row, sample, split in chain.from_iterable(thread_map(split_block, blocks, n_jobs=n_jobs, label="Splitting")):
+        measured = np.isfinite(sample)
+        sample[~measured] = 0
+        gene_share += split if fitted[row] else 0
+        counts[group_of[row]] += measured
+        total[group_of[row]] += sample
+        layers[:, group_of[row]] += split * sample.astype(np.float32)
     with np.errstate(invalid="ignore", divide="ignore"):
         total /= counts
         layers /= counts
@@ -98,13 +110,17 @@ def cell_type_expression(
     )
 
 
-def _adjust(sample: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """Move the expected types x genes toward the sample.
+def _split(sample: np.ndarray, parts: np.ndarray, rna: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return each type's share of each of the bulk's genes, by moving the expected types x genes toward the sample.
 
     A type's log change is one that all types share plus an equally variable one of its own. Given the change of the
     sum, the likeliest values follow in closed form.
     """
     expected, floor = parts.sum(axis=0), 1e-6 * np.nansum(sample) + 1e-300
-    shares = parts / np.maximum(expected, 1e-300)
+    shares = (parts / np.maximum(expected, 1e-300)).astype(np.float32)
     ratio = np.nan_to_num((np.maximum(sample, 0) + floor) / (expected + floor), nan=1)
-    return parts * ratio ** ((1 + shares) / (1 + (shares**2).sum(axis=0)))
+    shares *= np.exp(shares * (np.log(ratio) / (1 + (shares**2).sum(axis=0))).astype(np.float32))
+    # A gene that the signature lacks (position -1), or has in no type, follows the RNA shares.
+    shares = np.hstack([shares, np.zeros_like(shares[:, :1])])
+    shares[:, ~(shares.sum(axis=0) > 0)] = rna[:, None]
+    return np.take(shares / shares.sum(axis=0), positions, axis=1)

@@ -21,18 +21,16 @@ def expected_parts(bulk: AnnData, key: str, rows: np.ndarray) -> Iterator[tuple[
     totals = np.asarray(obs.get("total", 1) * obs.get("rna_calibration", 1), dtype=float)
     profiles = to_linear(signature.X, signature.uns["scale"]) / totals.reshape(-1, 1)
     types = shares.columns.get_indexer(obs["cell_type"].astype(str))
+    tissues = obs["tissue"].astype(str).to_numpy()
     for row, sample in zip(rows, alignment.read(rows), strict=True):
-        mine, share = (
-            (obs["tissue"].astype(str) == str(fit["tissue"].iloc[row])).to_numpy(),
-            shares.iloc[row].to_numpy(),
-        )
+        mine, share = tissues == str(fit["tissue"].iloc[row]), shares.iloc[row].to_numpy()
         parts = np.zeros((len(share), signature.n_vars))
         parts[types[mine]] = (
             share[types[mine], None] * profiles[mine] * lengths ** -float(fit["length_power"].iloc[row])
         )
         unknown = share[-1] if bulk.uns[key]["unknown"] else 0
         with np.errstate(invalid="ignore", divide="ignore"):
-            parts *= (1 - unknown) * np.nansum(sample) / parts[:, np.isfinite(sample)].sum()
+            parts *= (1 - unknown) * np.nansum(sample) / parts.sum(axis=0)[np.isfinite(sample)].sum()
             if unknown:
                 excess = np.fmax(sample - parts.sum(axis=0), 0)
                 parts[-1] = excess * unknown * np.nansum(sample) / max(excess.sum(), 1e-300)

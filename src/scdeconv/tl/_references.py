@@ -1,6 +1,7 @@
 """From each kind of reference to profiles of all its genes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._core.quantiles import reference_quantiles
+from scdeconv._core.threads import thread_map
 from scdeconv._core.variation import common_level, main_state, typical_profiles
 from scdeconv._genes import looks_like_probes
 from scdeconv._matrix import Matrix, select_matrix
@@ -55,7 +57,7 @@ def judge_kind(adata: AnnData, groupby: str, *, tissue_key: str | None, layer: s
 def from_cells(adata: AnnData, statistic: str, **options: Any) -> Reference:
     """Summarise single cells in one pass."""
     summary = summarise(adata, medians=statistic == "median", keep_cells=_CELLS_FOR_STATES, **options)
-    return from_profiles(summary.profiles, statistic, summary)
+    return from_profiles(summary.profiles, statistic, summary, options["n_jobs"])
 
 
 def some_profiles(profiles: AnnData, labels: list[str] | None, mask: np.ndarray | None) -> AnnData:
@@ -64,7 +66,9 @@ def some_profiles(profiles: AnnData, labels: list[str] | None, mask: np.ndarray 
     return profiles[groups.used]
 
 
-def from_profiles(profiles: AnnData, statistic: str, summary: Summary | None = None) -> Reference:
+def from_profiles(
+    profiles: AnnData, statistic: str, summary: Summary | None = None, n_jobs: int | None = 1
+) -> Reference:
     """Pick the statistic from aggregated profiles, and add what their variance and any cells say about it."""
     mean, variance = (np.asarray(profiles.layers[name]) for name in ("mean", "variance"))
     n_cells, platform = profiles.obs["n_cells"].to_numpy(), str(profiles.uns["platform"])
@@ -76,12 +80,9 @@ def from_profiles(profiles: AnnData, statistic: str, summary: Summary | None = N
         values, layers = mean, {STANDARD_ERROR: np.sqrt(variance / n_cells[:, None] + one_count**2)}
         depth_cv = np.full(len(mean), 0.4)  # what droplet data usually show
         if summary is not None and platform != "unknown":
-            layers[STATE] = np.empty_like(mean)
-            for row in range(len(mean)):
-                cells = summary.cells[summary.cells_of(row)]
-                depth = np.asarray(cells.sum(axis=1, dtype=np.float64))
-                depth_cv[row] = depth.std() / max(depth.mean(), 1e-12)
-                layers[STATE][row] = mean[row] * main_state(cells)
+            found = thread_map(partial(_variation, summary), range(len(mean)), n_jobs=n_jobs, label="Finding states")
+            depth_cv, states = map(np.array, zip(*found, strict=True))
+            layers[STATE] = mean * states
         if platform == "umi":
             layers[TYPICAL] = typical_profiles(mean, variance, n_cells, depth_cv)
     obs["common_level"] = common_level(layers.get(TYPICAL, mean)) / np.maximum(obs["total"], 1e-12)
@@ -93,6 +94,13 @@ def from_profiles(profiles: AnnData, statistic: str, summary: Summary | None = N
         name: profiles.uns[name] for name in ("slot", "scale", "counts_recovered", "rna_content_from")
     }
     return Reference(result, summary)
+
+
+def _variation(summary: Summary, profile: int) -> tuple[float, np.ndarray]:
+    """Return how much a profile's cells vary in depth, and their main state."""
+    cells = summary.cells[summary.cells_of(profile)]
+    depth = np.asarray(cells.sum(axis=1, dtype=np.float64))
+    return depth.std() / max(depth.mean(), 1e-12), main_state(cells)
 
 
 def from_samples(
