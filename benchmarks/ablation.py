@@ -30,14 +30,14 @@ WITHOUT = {
     "Axes between donors": {FITTING + "DONORS": "none"},
 }
 CHOICES = {
-    "scdeconv._solvers.robust.N_GENES": (1000, 2000, 4000),
-    "scdeconv._solvers.robust.CONTRAST_POWER": (1, 2, 3, 4),
-    "scdeconv._solvers.robust.LEVEL_POWER": (-0.5, -0.25, 0, 0.25),
-    "scdeconv._solvers.robust.GATE_SHARE": (0, 0.003, 0.01, 0.03),
-    "scdeconv._solvers.robust.STRESS_WEIGHT": (0.01, 0.1, 1),
-    "scdeconv._solvers.robust.DEGREES_OF_FREEDOM": (3.0, 6.0, 20.0),
-    "scdeconv._solvers.robust.PULL": (0.1, 0.5, 2.0),
-    "scdeconv._solvers.robust.STATE_SD": (0.03, 0.1, 0.3),
+    ROBUST + "N_GENES": (1000, 2000, 4000),
+    ROBUST + "CONTRAST_POWER": (1, 2, 3, 4),
+    ROBUST + "LEVEL_POWER": (-0.5, -0.25, 0, 0.25),
+    ROBUST + "GATE_SHARE": (0, 0.003, 0.01, 0.03),
+    ROBUST + "STRESS_WEIGHT": (0.01, 0.1, 1),
+    ROBUST + "DEGREES_OF_FREEDOM": (3.0, 6.0, 20.0),
+    ROBUST + "PULL": (0.1, 0.5, 2.0),
+    ROBUST + "STATE_SD": (0.03, 0.1, 0.3),
     "scdeconv.tl._lineages.MONOCYTE_SIZE": (2, 2.5, 3, 3.5),
 }
 N_DRAWS = 120

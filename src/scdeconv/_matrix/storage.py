@@ -57,7 +57,7 @@ def open_reader(array: Any) -> Reader:
         return Reader(lambda start, stop: list(blocks[np.searchsorted(edges, start, "right") - 1]), edges)
     if isinstance(array, CSRDataset):
         group = array.group
-        data, indices = (group[name] for name in ("data", "indices"))
+        data, indices = group["data"], group["indices"]
         if isinstance(data, h5py.Dataset):
             data, indices = _Recycled(data), _Recycled(indices)
         return _csr_reader(data, indices, group["indptr"][:], n_columns)

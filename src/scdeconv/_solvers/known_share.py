@@ -17,9 +17,10 @@ class KnownShare:
     """Fits each type's markers alone, with nothing to make the weights sum to 1."""
 
     def __init__(self, basis: Basis) -> None:
-        typical = np.quantile(basis.profiles, 0.5, axis=0, method="linear" if len(basis.profiles) > 2 else "lower")
-        weights = np.zeros(len(typical))
-        for contrast in basis.bounds[0] - np.log(typical + FLOOR):
+        # The median of two types would be half of the marker itself.
+        middle = np.quantile(basis.profiles, 0.5, axis=0, method="linear" if len(basis.profiles) > 2 else "lower")
+        weights = np.zeros(len(middle))
+        for contrast in basis.bounds[0] - np.log(middle + FLOOR):
             markers = best(contrast, N_MARKERS, np.flatnonzero(basis.expressed))
             strength = np.maximum(contrast[markers], 1e-3) ** CONTRAST_POWER
             weights[markers] += strength / strength.sum()

@@ -9,7 +9,7 @@ from scdeconv.tl._fits import FAILED, OK, POOR, UNSEEN
 from scdeconv.tl._lineages import marker_positions
 
 _LEAST_CORRELATION = 0.4
-# Platforms rarely differ by more than this on a gene, and next to never on all the markers of a lineage.
+# Platforms next to never differ by this much on most markers of a lineage.
 _LINEAGE_RATIO = 12
 _GENES_NAMED, _NAMED_RATIO = 10, 4
 

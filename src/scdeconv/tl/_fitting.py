@@ -54,7 +54,8 @@ class Fitter:
         self._diagnosis = Diagnosis(
             self._basis, self._survey.genes, names, symbols[self._genes], {*lineages, *_lineages.INCIDENTAL}, unseen
         )
-        self._known_share, is_array = KnownShare(self._basis), self._platform == "array" or self._scale == "log2"
+        is_array = self._platform == "array" or self._scale == "log2"
+        self._known_share = KnownShare(self._basis)
         self._least_known = 0 if is_array else _LEAST_KNOWN_ON_ARRAYS if options.unit == "array" else _LEAST_KNOWN
         if options.method == "robust":
             known = Knowledge(
