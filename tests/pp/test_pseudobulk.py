@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import scdeconv as sd
-from scdeconv._reference.mixing import mix_cells
 from scdeconv._signature import assemble
 from scdeconv._slots import load_table
+from scdeconv._validation.mixing import mix_cells
 
 
 @pytest.fixture

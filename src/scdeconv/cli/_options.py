@@ -8,8 +8,8 @@ from anndata import AnnData
 from typer import Option
 
 from scdeconv import datasets, io
-from scdeconv._bulk.reader import BulkReader
-from scdeconv._bulk.unit import Unit
+from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._deconvolve.unit import Unit
 from scdeconv._genes import gene_lengths
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError

@@ -9,9 +9,9 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._measurement import Scale
 from scdeconv._messages import logger
-from scdeconv._reference.designs import Proportions
-from scdeconv._reference.mixing import labels_match, mix_cells
 from scdeconv._signature import is_signature
+from scdeconv._validation.designs import Proportions
+from scdeconv._validation.mixing import labels_match, mix_cells
 from scdeconv.io import as_reference
 
 

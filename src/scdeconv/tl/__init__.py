@@ -1,8 +1,8 @@
 """Tools: from a reference to a signature, from bulk to fractions, and from fractions to findings."""
 
-from scdeconv._reference.folds import CrossValidation
-from scdeconv._reference.separation import Separability
 from scdeconv._stats.agreement import Evaluation
+from scdeconv._validation.folds import CrossValidation
+from scdeconv._validation.separation import Separability
 from scdeconv.tl._aggregate_profiles import aggregate_profiles
 from scdeconv.tl._build_signature import Preset as Preset
 from scdeconv.tl._build_signature import build_signature

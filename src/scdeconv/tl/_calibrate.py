@@ -7,10 +7,10 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.measured import match_types, read_truth
 from scdeconv._grouping import Grouping, membership
 from scdeconv._messages import InputError, check_choice, listed, logger
 from scdeconv._result import load_shares
+from scdeconv._validation.measured import match_types, read_truth
 from scdeconv.datasets import SignatureSource, find_signature
 from scdeconv.tl._deconvolve import deconvolve
 

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.mixtures import Mixtures, split_expression
+from scdeconv._expression.mixtures import Mixtures, split_expression
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
 from scdeconv._reference.groups import encode

@@ -8,12 +8,12 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._bulk.measured import estimated_shares, is_deconvolved
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._stats.design import build_design
 from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import check_types, compare_shares
 from scdeconv._stats.summaries import annotate, check_poor_fits, describe_shares
+from scdeconv._validation.measured import estimated_shares, is_deconvolved
 
 _COLUMNS = [
     *("cell_type", "term", "group", "reference", "mean", "mean_reference", "log2_fold_change", "lower", "upper"),

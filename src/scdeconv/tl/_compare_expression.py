@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._bulk.mixtures import Mixtures
+from scdeconv._expression.mixtures import Mixtures
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
 from scdeconv._stats.design import build_design

@@ -14,11 +14,11 @@ from scdeconv._matrix import select_matrix
 from scdeconv._messages import InputError, check_choice
 from scdeconv._model import Method
 from scdeconv._reference.background import Samples
-from scdeconv._reference.folds import CrossValidation, assign_folds, quietly, score_folds, scored_groups
 from scdeconv._reference.groups import as_labels, check_mask
-from scdeconv._reference.held_out import Design, Foreign, held_out_samples
 from scdeconv._reference.references import judge_kind
 from scdeconv._signature import is_signature, stored_colors
+from scdeconv._validation.folds import CrossValidation, assign_folds, quietly, score_folds, scored_groups
+from scdeconv._validation.held_out import Design, Foreign, held_out_samples
 from scdeconv.get import fractions
 from scdeconv.io import as_reference, as_samples
 from scdeconv.tl._build_signature import build_signature

@@ -8,14 +8,14 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
-from scdeconv._bulk.arguments import check_bulk, choose_options
-from scdeconv._bulk.cohort import fit_cohort, sample_tissues
-from scdeconv._bulk.outcome import describe_run, describe_trouble
-from scdeconv._bulk.plan import Plan
-from scdeconv._bulk.quantities import CellSize
-from scdeconv._bulk.reader import BulkReader
-from scdeconv._bulk.unit import Unit
-from scdeconv._bulk.witness import witness
+from scdeconv._deconvolve.arguments import check_bulk, choose_options
+from scdeconv._deconvolve.cohort import fit_cohort, sample_tissues
+from scdeconv._deconvolve.outcome import describe_run, describe_trouble
+from scdeconv._deconvolve.plan import Plan
+from scdeconv._deconvolve.quantities import CellSize
+from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._deconvolve.unit import Unit
+from scdeconv._expression.witness import witness
 from scdeconv._genes import GeneMap
 from scdeconv._measurement import Scale
 from scdeconv._messages import logger, warn

@@ -7,12 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._bulk.measured import match_types, read_truth, share_denominator
 from scdeconv._grouping import Grouping, membership
 from scdeconv._messages import logger
 from scdeconv._reference.fingerprints import share_cells
 from scdeconv._signature import signature_colors
 from scdeconv._stats.agreement import Evaluation, agreement
+from scdeconv._validation.measured import match_types, read_truth, share_denominator
 
 
 def evaluate(

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scdeconv._genes import GeneMap
 from scdeconv._measurement import Scale
-from scdeconv._reference.separation import Separability, draw_rows, log_expression, separate
+from scdeconv._validation.separation import Separability, draw_rows, log_expression, separate
 from scdeconv.datasets import SignatureSource, find_signature
 from scdeconv.io import as_reference
 

@@ -8,15 +8,15 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.alignment import Alignment, SharedGenes
-from scdeconv._bulk.arguments import Options
-from scdeconv._bulk.coverage import MARKER, describe_markers, mark
-from scdeconv._bulk.fitting import Fitter
-from scdeconv._bulk.qc import BulkGenes
-from scdeconv._bulk.reader import BulkReader
-from scdeconv._bulk.states import States, check_totals, commonest, name_lineages
-from scdeconv._bulk.unit import measure
-from scdeconv._bulk.unknown import matched_share
+from scdeconv._deconvolve.alignment import Alignment, SharedGenes
+from scdeconv._deconvolve.arguments import Options
+from scdeconv._deconvolve.coverage import MARKER, describe_markers, mark
+from scdeconv._deconvolve.fitting import Fitter
+from scdeconv._deconvolve.qc import BulkGenes
+from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._deconvolve.states import States, check_totals, commonest, name_lineages
+from scdeconv._deconvolve.unit import measure
+from scdeconv._deconvolve.unknown import matched_share
 from scdeconv._genes import GeneMap, gene_symbols
 from scdeconv._model.profiles import WHOLE_TRANSCRIPTOME
 from scdeconv._result import Result

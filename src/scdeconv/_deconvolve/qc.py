@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from scdeconv._bulk.alignment import Alignment
-from scdeconv._bulk.coverage import MARKER
-from scdeconv._bulk.states import States
+from scdeconv._deconvolve.alignment import Alignment
+from scdeconv._deconvolve.coverage import MARKER
+from scdeconv._deconvolve.states import States
 from scdeconv._messages import listed
 from scdeconv._model.diagnostics import FEWEST_COUNTS, LEAST_CORRELATION, LEAST_COVERAGE, Flag, agreement, has_lineage
 from scdeconv._model.objective import Samples

@@ -14,9 +14,9 @@ from scdeconv._measurement import to_linear
 from scdeconv._messages import InputError
 from scdeconv._reference.background import linear_samples
 from scdeconv._reference.groups import resolve_groups
-from scdeconv._reference.mixing import mix_cells
 from scdeconv._reference.samples import load_samples
 from scdeconv._signature import NO_TISSUE
+from scdeconv._validation.mixing import mix_cells
 
 Design = Literal["mixtures", "natural", "pure", "tissues"]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scdeconv._bulk.alignment import Alignment
+from scdeconv._deconvolve.alignment import Alignment
 from scdeconv._messages import InputError
 
 _STRONG_GENES = 3000

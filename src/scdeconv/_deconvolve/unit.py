@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from scdeconv._bulk.alignment import SharedGenes
-from scdeconv._bulk.reader import BulkReader
+from scdeconv._deconvolve.alignment import SharedGenes
+from scdeconv._deconvolve.reader import BulkReader
 from scdeconv._genes import GeneMap, collapse, gene_lengths, looks_like_probes
 from scdeconv._measurement import are_counts, is_array, spread_rows, sums_platform
 from scdeconv._messages import InputError

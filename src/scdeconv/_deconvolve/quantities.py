@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from scdeconv._bulk.states import States
+from scdeconv._deconvolve.states import States
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._model.cell_size import CellSizes, SizeEvidence, posterior_sizes
 from scdeconv._model.parameters import Parameters

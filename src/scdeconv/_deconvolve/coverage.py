@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._bulk.alignment import Alignment
+from scdeconv._deconvolve.alignment import Alignment
 from scdeconv._measurement import spread_rows, to_linear
 from scdeconv._model.markers import Contrasts
 from scdeconv._priors import Priors

@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.alignment import Alignment
-from scdeconv._bulk.reader import BulkReader
+from scdeconv._deconvolve.alignment import Alignment
+from scdeconv._deconvolve.reader import BulkReader
 from scdeconv._messages import InputError, listed
 from scdeconv._model.profiles import best
 

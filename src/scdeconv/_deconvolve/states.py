@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._bulk.alignment import SharedGenes
+from scdeconv._deconvolve.alignment import SharedGenes
 from scdeconv._messages import InputError
 from scdeconv._model.design import Reference
 from scdeconv._model.profiles import GeneRoles

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
-from scdeconv._bulk.quantities import CellSize, check_sizes
-from scdeconv._bulk.unit import Unit
+from scdeconv._deconvolve.quantities import CellSize, check_sizes
+from scdeconv._deconvolve.unit import Unit
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._model import Method
 from scdeconv._model.parameters import Parameters

@@ -11,9 +11,9 @@ from scdeconv._matrix import Matrix, select_matrix
 from scdeconv._matrix.decoding import buffers
 from scdeconv._messages import InputError, logger
 from scdeconv._reference.assays import resolve_assays
-from scdeconv._reference.designs import Proportions, natural_design, random_design
 from scdeconv._reference.fingerprints import FINGERPRINTS, fingerprint, least
 from scdeconv._reference.groups import resolve_groups
+from scdeconv._validation.designs import Proportions, natural_design, random_design
 
 _MOST_VALUES = 1_000_000_000
 

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scdeconv._bulk.alignment import Alignment, relative_lengths
-from scdeconv._bulk.arguments import Options
-from scdeconv._bulk.other_methods import OtherMethod
-from scdeconv._bulk.qc import Block, BulkGenes, QualityControl
-from scdeconv._bulk.quantities import Shares, Sizes, to_quantity
-from scdeconv._bulk.states import States
-from scdeconv._bulk.unit import Measurement
+from scdeconv._deconvolve.alignment import Alignment, relative_lengths
+from scdeconv._deconvolve.arguments import Options
+from scdeconv._deconvolve.other_methods import OtherMethod
+from scdeconv._deconvolve.qc import Block, BulkGenes, QualityControl
+from scdeconv._deconvolve.quantities import Shares, Sizes, to_quantity
+from scdeconv._deconvolve.states import States
+from scdeconv._deconvolve.unit import Measurement
 from scdeconv._messages import InputError
 from scdeconv._model.design import even_genes, weigh_genes
 from scdeconv._model.diagnostics import Flag, is_foreign, platform_gap, platform_scatter

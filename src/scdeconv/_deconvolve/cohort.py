@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._bulk.arguments import Options
-from scdeconv._bulk.fitting import Fitter
-from scdeconv._bulk.plan import Plan
-from scdeconv._bulk.quantities import add_unknown
 from scdeconv._core.threads import thread_map
+from scdeconv._deconvolve.arguments import Options
+from scdeconv._deconvolve.fitting import Fitter
+from scdeconv._deconvolve.plan import Plan
+from scdeconv._deconvolve.quantities import add_unknown
 from scdeconv._messages import InputError, listed
 from scdeconv._model.diagnostics import FAILED, unusable
 from scdeconv._result import Quantity, Result

@@ -3,11 +3,11 @@
 import numpy as np
 from anndata import AnnData
 
-from scdeconv._bulk.alignment import relative_lengths
-from scdeconv._bulk.arguments import Options
-from scdeconv._bulk.states import States
-from scdeconv._bulk.unit import Measurement
 from scdeconv._core.threads import one_blas_thread
+from scdeconv._deconvolve.alignment import relative_lengths
+from scdeconv._deconvolve.arguments import Options
+from scdeconv._deconvolve.states import States
+from scdeconv._deconvolve.unit import Measurement
 from scdeconv._measurement import from_linear, to_linear
 from scdeconv._model import solver
 from scdeconv._signature import CHOSEN

@@ -10,15 +10,15 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.alignment import Alignment
-from scdeconv._bulk.expected import ExpectedParts
-from scdeconv._bulk.measured import is_deconvolved, read_shares
-from scdeconv._bulk.reader import BulkReader
-from scdeconv._bulk.witness import check_unchanged
 from scdeconv._core.threads import thread_map
+from scdeconv._deconvolve.alignment import Alignment
+from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._expression.expected import ExpectedParts
+from scdeconv._expression.witness import check_unchanged
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
 from scdeconv._stats.linear import LinearModel
+from scdeconv._validation.measured import is_deconvolved, read_shares
 
 MOST_VALUES = 2_000_000_000
 LEAST_GENE_SHARE = 0.9

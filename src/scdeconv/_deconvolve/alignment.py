@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._bulk.reader import BulkReader
 from scdeconv._core.quantiles import map_to_quantiles, reference_quantiles
+from scdeconv._deconvolve.reader import BulkReader
 from scdeconv._genes import GeneMap, GeneMatch, collapse, gene_lengths, match_genes
 from scdeconv._matrix import rna_features
 from scdeconv._measurement import to_linear

@@ -1,1 +1,0 @@
-"""From a table of samples to batches that are aligned with a signature."""

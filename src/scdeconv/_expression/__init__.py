@@ -1,0 +1,1 @@
+"""Each cell type's expression in deconvolved samples."""
