@@ -1,5 +1,6 @@
-"""The one reader of `groups=`: which labels make up each broad type."""
+"""Which labels make up each broad type, as `groups=` says, and which columns are named as donors are."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -9,6 +10,15 @@ from pandas.api.types import is_list_like
 from scdeconv._messages import InputError, listed
 
 Grouping: TypeAlias = Mapping[Any, Any] | pd.Series
+
+#: Names that hint at a column of donors, the likeliest first. USUBJID and SUBJID are those of clinical trials.
+DONOR_COLUMNS = ("donor", "patient", "subject", "participant", "individual", "usubjid", "subjid", "animal", "mouse")
+
+
+def donor_columns(obs: pd.DataFrame) -> list[str]:
+    """List the columns that have one of `DONOR_COLUMNS` as their name, in any letter case and with or without "ID"."""
+    forms = [re.compile(rf"{word}[ _.-]?(id)?", re.IGNORECASE) for word in DONOR_COLUMNS]
+    return [name for form in forms for name in obs if form.fullmatch(str(name))]
 
 
 def membership(labels: Iterable[object], groups: Grouping | None, *, keep_rest: bool = False) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scdeconv._grouping import donor_columns
 from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._signature import MAX_TYPES, NO_TISSUE, find_tissue
 from scdeconv._slots import column
@@ -57,7 +58,7 @@ class Groups:
 def find_key(adata: AnnData, key: str | None, argument: str) -> str | None:
     """Resolve `tissue_key` or `donor_key`: "auto" is the usual column where there is one."""
     if key == "auto":
-        usual = {"tissue_key": ["tissue"], "donor_key": ["donor", "donor_id"]}[argument]
+        usual = ["tissue"] if argument == "tissue_key" else donor_columns(adata.obs)
         return next((name for name in usual if name in adata.obs and adata.obs[name].notna().any()), None)
     if key is not None:
         column(adata, key, argument)
