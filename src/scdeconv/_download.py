@@ -1,4 +1,4 @@
-"""Fetch public files into the cache, once."""
+"""Fetch public files into the cache, once. With `SCDECONV_OFFLINE=1`, the cache is all there is."""
 
 import gzip
 import hashlib
@@ -16,6 +16,8 @@ GITHUB = "https://raw.githubusercontent.com"
 GEO_FILES = "https://ftp.ncbi.nlm.nih.gov/geo/platforms"
 GEO_QUERY = "https://www.ncbi.nlm.nih.gov/geo/query/acc.cgi"
 TIMEOUT = 30  # seconds without a byte
+
+_OWN_PLATFORM = " Or give a platform table's path as gene_map=."
 
 
 def cache_folder() -> Path:
@@ -35,12 +37,13 @@ def fetch(hashes: Mapping[str, str]) -> list[Path]:
     while missing:
         import pooch
 
-        address = missing[0]
+        address, urls = missing[0], [f"{GITHUB}/{address}" for address in missing]
+        _require_online(urls)
         try:
-            pooch.retrieve(f"{GITHUB}/{address}", hashes[address], paths[address].name, folder, downloader=_download)
+            pooch.retrieve(urls[0], hashes[address], paths[address].name, folder, downloader=_download)
         except (OSError, ValueError) as error:
             cause = type(error).__name__ if isinstance(error, OSError) else "it is not the published file"
-            raise _failure([f"{GITHUB}/{address}" for address in missing], cause) from error
+            raise _failure(urls, cause) from error
         missing.pop(0)
     return list(paths.values())
 
@@ -57,6 +60,7 @@ def fetch_geo_platform(accession: str) -> Path:
     if cached := next((path for path in (annotation, submitted) if path.is_file()), None):
         return cached
     url = f"{GEO_FILES}/{re.sub('[0-9]{1,3}$', 'nnn', accession)}/{accession}/annot/{annotation.name}"
+    _require_online([url], _OWN_PLATFORM)
     try:
         try:
             return _fetch_platform_table(url, annotation)
@@ -66,7 +70,7 @@ def fetch_geo_platform(accession: str) -> Path:
         url = f"{GEO_QUERY}?targ=self&acc={accession}&form=text&view=full"
         return _fetch_platform_table(url, submitted)
     except (OSError, EOFError, zlib.error) as error:
-        raise _failure([url], type(error).__name__, " Or give a platform table's path as gene_map=.") from error
+        raise _failure([url], type(error).__name__, _OWN_PLATFORM) from error
 
 
 def _fetch_platform_table(url: str, path: Path) -> Path:
@@ -83,6 +87,11 @@ def _fetch_platform_table(url: str, path: Path) -> Path:
                     "a sequencing platform has no probes, and needs none."
                 )
         return draft.replace(path)
+
+
+def _require_online(urls: list[str], more: str = "") -> None:
+    if os.environ.get("SCDECONV_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
+        raise _failure(urls, "SCDECONV_OFFLINE is set", more)
 
 
 def _download(url: str, path: str, _registry: object = None) -> None:
