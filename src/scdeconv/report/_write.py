@@ -1,16 +1,16 @@
-"""Fill the page's template and save it."""
+"""The report of a deconvolution."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv.io import AnyPath, atomic_write, check_outputs
+from scdeconv.io import AnyPath, check_outputs
 from scdeconv.report._contents import contents
 from scdeconv.report._groups import FDR, sections
+from scdeconv.report._page import write_page
 
 
 def write(
@@ -59,25 +59,6 @@ def write(
     >>> bulk.obs["arm"] = ["placebo", "treated"] * 6
     >>> sd.report.write(bulk, "report.html", overwrite=True)
     """
-    import jinja2
-
-    from scdeconv import __version__
-
     check_outputs([path], inputs=[bulk.filename], overwrite=overwrite)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = _number
-    template = environment.get_template("report.html.jinja")
-    values = contents(bulk, groups, key) | {"sections": sections(bulk, groupby, comparison, groups, key)}
-    page = template.render(title=title, version=__version__, fdr=FDR, **values)
-    with atomic_write(path, overwrite=overwrite) as draft:
-        draft.write_text(page, encoding="utf-8")
-
-
-def _number(value: Any, style: str = ",") -> str:
-    return format(value, style) if value == value else "\N{EN DASH}"
+    values = contents(bulk, groups, key) | {"sections": sections(bulk, groupby, comparison, groups, key), "fdr": FDR}
+    write_page("report.html.jinja", values, path, title=title, overwrite=overwrite)
