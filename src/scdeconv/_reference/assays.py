@@ -10,13 +10,13 @@ from scipy import sparse
 
 from scdeconv._matrix.chunks import Matrix
 from scdeconv._measurement import MANY_READS
+from scdeconv._measurement.references import annotated_nuclei
 from scdeconv._messages import listed, logger, warn
 from scdeconv._reference.groups import Groups, encode
 
 KINDS = ("umi", "nuclei", "reads")
 UMI, NUCLEI, READS = range(3)
 _FULL_LENGTH = re.compile(r"smart|ss2|fluidigm|flash.?seq|full.?length|patch.?seq", re.IGNORECASE)
-_NUCLEUS = re.compile(r"nucle", re.IGNORECASE)
 _ENOUGH_CELLS = 20
 _MUCH_DEEPER = 10
 _LIBRARY_COLUMNS = ("batch", "library", "library_id", "sample", "sample_id", "orig.ident")
@@ -33,6 +33,7 @@ class Assays:
     platform: str
     #: Cells with one code were sequenced together.
     library_of: np.ndarray
+    nuclei: np.ndarray
 
 
 def resolve_assays(adata: AnnData, groups: Groups, matrix: Matrix, reads: np.ndarray | bool = False) -> Assays:
@@ -41,7 +42,7 @@ def resolve_assays(adata: AnnData, groups: Groups, matrix: Matrix, reads: np.nda
     `reads` masks the cells that are known to be full-length, whatever their annotation says.
     """
     assay_of, full_length = _search(adata, "assay", _FULL_LENGTH)
-    nucleus = _search(adata, "suspension_type", _NUCLEUS)[1]
+    nucleus = (said := annotated_nuclei(adata.obs)) == 1
     used = groups.used
     if matrix.platform == "counts" and not full_length.any():
         full_length = ~full_length
@@ -66,7 +67,7 @@ def resolve_assays(adata: AnnData, groups: Groups, matrix: Matrix, reads: np.nda
         codes, names = encode(adata.obs[name])
         if 5 * len(names) < adata.n_obs:  # or else it names cells
             library_of = pd.factorize(library_of * (len(names) + 1) + codes)[0]
-    return Assays(assay_of, kind_of, chosen, main, platform, library_of)
+    return Assays(assay_of, kind_of, chosen, main, platform, library_of, said)
 
 
 def find_hidden_reads(matrix: Matrix, totals: np.ndarray, assays: Assays, n_jobs: int | None) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv._genes import GeneMap, gene_symbols
 from scdeconv._matrix import Matrix
 from scdeconv._measurement import to_linear
+from scdeconv._measurement.references import look_like_nuclei
 from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._priors import Priors
 from scdeconv._reference.background import BackgroundFilter
@@ -67,6 +69,11 @@ def select(
     symbols, priors = gene_symbols(profiles.var, gene_map), Priors()
     mean = profiles.layers.pop("mean") if "mean" in profiles.layers else to_linear(profiles.X, profiles.uns["scale"])
     profiles.obs["lineage"] = priors.name_lineages(mean, symbols, roles := priors.roles(symbols))
+    for rows in profiles.obs.groupby("source", observed=True).indices.values():
+        said = profiles.obs.get("nuclei", pd.Series(np.nan, profiles.obs_names)).astype(float)
+        said.iloc[rows] = said.iloc[rows].fillna(float(look_like_nuclei(mean[rows], symbols, profiles.uns["platform"])))
+        profiles.obs["nuclei"] = said
+    profiles.obs["nuclei"] = profiles.obs["nuclei"] > 0.5
     profiles.uns["input"]["n_genes"] = profiles.n_vars
     kept = background.kept_rows(profiles)
     if (empty := ~mean.any(axis=1)).any():

@@ -19,6 +19,7 @@ from scdeconv._measurement import (
     sums_platform,
     to_linear,
 )
+from scdeconv._measurement.references import annotated_nuclei
 from scdeconv._messages import InputError, logger
 from scdeconv._reference.fallback import add_borrowed_states
 from scdeconv._reference.groups import Groups, plan_profiles
@@ -96,7 +97,8 @@ def from_samples(
         names = np.where(shared, adata.obs_names[groups.used].to_numpy(dtype=object), "")
     statistic = statistic or ("mean" if (names != "").any() or platform == "umi" else "median")
     values, errors, facts = zip(*(rows.average(own, statistic) for own in members), strict=True)
-    obs = plan.assign(**pd.DataFrame(facts))
+    said = pd.Series(annotated_nuclei(adata.obs)[groups.used])
+    obs = plan.assign(**pd.DataFrame(facts), nuclei=[said[own].mean() for own in members])
     obs.loc[(obs["source"] != obs["tissue"]) | as_published, "rna_content"] = np.nan  # a lender has its own depth
     result = assemble(np.array(values), obs, samples.var, scale=samples.scale, platform=platform)
     result.layers[STANDARD_ERROR] = np.array(errors, dtype=np.float32)

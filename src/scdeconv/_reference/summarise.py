@@ -104,6 +104,7 @@ def summarise(
     states["rna_content"] = mean_content(totals, depths, state_of, len(states))
     obs = plan.drop(columns="pair").assign(
         n_donors=n_donors[group_of_profile],
+        nuclei=pd.Series(assays.nuclei).groupby(group_of).mean().to_numpy()[group_of_profile],
         rna_content=rna_content(totals, depths, groups, plan) if matrix.is_counts else np.nan,
         comparable=is_comparable(groups, assays).ravel()[plan["pair"]] & matrix.is_counts & (KINDS[kind] == "umi"),
     )
