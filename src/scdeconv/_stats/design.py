@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from scdeconv._messages import InputError, check_choice, listed
+from scdeconv._stats.columns import as_label, check_column, read_variable, tidy_labels
+from scdeconv._stats.donors import code_donors, named_donor_key, notice_donors
 from scdeconv._stats.formula import Term, Variable, parse_formula
 from scdeconv._stats.linear import LinearModel
 
 MAX_GROUPS = 100
 MAX_COEFFICIENTS = 2000
-_FEW_DONORS = 5
-_DONOR_WORDS = ("donor", "patient", "subject", "participant", "individual", "animal", "mouse")
 
 
 class Coefficient(NamedTuple):
@@ -59,6 +58,13 @@ class Design:
         return np.eye(self.matrix.shape[1])[[coefficient.position for coefficient in self.tested]]
 
 
+def design_columns(
+    obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: str | Sequence[str] | None
+) -> list[str]:
+    """Return the columns of `obs` that a design speaks of."""
+    return _columns(_choose_terms(obs.rename(columns=str), groupby, formula, covariates)[0])
+
+
 def build_design(
     obs: pd.DataFrame,
     fitted: np.ndarray,
@@ -67,25 +73,30 @@ def build_design(
     covariates: str | Sequence[str] | None,
     reference: object | None,
     donor_key: str | None,
+    shares: pd.DataFrame | None = None,
 ) -> Design:
-    """Read the arguments that `compare` and `compare_expression` share."""
-    obs, groupby = obs.rename(columns=str), None if groupby is None else str(groupby)
+    """Read the arguments that the tests share. Repeated samples are noticed by their `shares`, one row for each."""
+    obs, groupby = obs.rename(columns=str).infer_objects(), None if groupby is None else str(groupby)
     terms, tested = _choose_terms(obs, groupby, formula, covariates)
-    variables = list(dict.fromkeys(variable for term in terms for variable in term))
-    used = fitted & obs[[variable.column for variable in variables]].notna().all(axis=1).to_numpy()
+    used = fitted & np.all([tidy_labels(obs[column]).notna() for column in _columns(terms)], axis=0)
     notes = []
     if not used.all():
         notes.append(f"Left out {(~used).sum():,} with no fit, group or covariate: {listed(obs.index[~used])}.")
     obs = obs[used]
-    donor_key, donors = _find_donors(obs, donor_key, groupby, notes)
-    values = {variable: _read_variable(obs[variable.column], variable, donor_key) for variable in variables}
-    of_interest = [variable for variable in variables if any(variable in term for term in tested)]
+    named = named_donor_key(obs, donor_key, [str(groupby)])
+    if donor_key == "auto" and named is None and shares is not None:
+        donor_key = notice_donors(obs, _columns(terms), _columns(tested), shares.to_numpy()[used])
+        if donor_key:
+            notes.append(f"Samples with the same {donor_key!r} are alike. If they are no repeats, set donor_key=None.")
+    else:
+        donor_key = named
+    donors = code_donors(obs, donor_key, notes)
+
+    values = _read_variables(obs, terms, donor_key, donors, notes)
+    of_interest = [variable for variable in values if any(variable in term for term in tested)]
     for variable in of_interest:
         _check_levels(values[variable], variable.column, each_repeats=variable.column == groupby)
     values |= _put_references_first({variable: values[variable] for variable in of_interest}, reference, groupby)
-    if slopes := [variable for variable in variables if not isinstance(values[variable], pd.Categorical)]:
-        notes.append(f"Fitted with a slope: {listed(slopes)}. If numbers name categories, make the column categorical.")
-
     for term in tested:
         partners = [each for other in terms if set(term) < set(other) for each in other if each not in term]
         if held := [f"{each} is {_origin(values[each])}" for each in dict.fromkeys(partners)]:
@@ -107,21 +118,6 @@ def build_design(
     return design
 
 
-def find_donor_key(obs: pd.DataFrame, donor_key: str | None) -> str | None:
-    """Resolve `donor_key`: "auto" is a column named as donors are, such as `donor`, `Patient ID` or `subject_id`."""
-    if donor_key != "auto":
-        return None if donor_key is None else _check_column(obs, donor_key, "donor_key")
-    named = [name for word in _DONOR_WORDS for name in obs if re.fullmatch(rf"(?i){word}[ _.-]?(id)?", str(name))]
-    repeats = [name for name in named if 1 < obs[name].nunique() < obs[name].count()]
-    return next(iter(repeats), None)
-
-
-def _check_column(obs: pd.DataFrame, name: object, argument: str) -> str:
-    if str(name) not in obs:
-        raise InputError(f"obs has no column {name!r}. Set {argument}= to one of: {listed(obs, 30)}.")
-    return str(name)
-
-
 def _choose_terms(
     obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: str | Sequence[str] | None
 ) -> tuple[list[Term], list[Term]]:
@@ -131,55 +127,39 @@ def _choose_terms(
     terms = [] if formula is None else parse_formula(formula, obs.columns)
     tested = terms
     if groupby is not None:
-        groupby = _check_column(obs, groupby, "groupby")
+        groupby = check_column(obs, groupby, "groupby")
         if not (tested := [term for term in terms if any(variable.column == groupby for variable in term)]):
             tested = [(Variable(groupby),)]
             terms = tested + terms
     names = [covariates] if isinstance(covariates, str) else [] if covariates is None else covariates
-    adjusted = [(Variable(_check_column(obs, name, "covariates")),) for name in names]
+    adjusted = [(Variable(check_column(obs, name, "covariates")),) for name in names]
     if (Variable(str(groupby)),) in adjusted:
         raise InputError(f"{groupby!r} cannot be told from itself. Drop it from covariates=.")
     return list(dict.fromkeys(terms + adjusted)), tested
 
 
-def _find_donors(
-    obs: pd.DataFrame, donor_key: str | None, groupby: str | None, notes: list[str]
-) -> tuple[str | None, np.ndarray]:
-    """Return the donors' column, and a code for each sample."""
-    # Donors that are themselves the groups are compared on their own samples.
-    is_auto = donor_key == "auto"
-    donor_key = find_donor_key(obs.drop(columns=[groupby]) if is_auto and groupby else obs, donor_key)
-    if donor_key is None:
-        advice = " If donors repeat, set donor_key= to their column." if is_auto else ""
-        notes.append(f"Each sample counts as another donor.{advice}")
-        return None, np.arange(len(obs))
-    donors, names = pd.factorize(obs[donor_key])
-    notes.append(f"The {len(obs):,} samples come from {len(names):,} donors, by {donor_key!r}.")
-    if len(names) < _FEW_DONORS:
-        notes.append(
-            f"So few donors give little power. To test within just these, set donor_key=None and put {donor_key!r}, "
-            "as categories, in covariates=."
-        )
-    if (unnamed := donors < 0).any():
-        notes.append(f"These have no {donor_key!r}, and each counts as another donor: {listed(obs.index[unnamed])}.")
-        donors[unnamed] = len(names) + np.arange(unnamed.sum())
-    return donor_key, donors
+def _columns(terms: list[Term]) -> list[str]:
+    return list(dict.fromkeys(variable.column for term in terms for variable in term))
 
 
-def _read_variable(column: pd.Series, variable: Variable, donor_key: str | None) -> pd.Categorical | np.ndarray:
-    """Return categories named by text, or the numbers of a slope."""
-    column = column.infer_objects()
-    is_amount = is_numeric_dtype(column) and column.nunique() > 2 and variable.column != donor_key
-    if variable.function == "C" or not (is_amount or variable.function):
-        categories = pd.Categorical(column).remove_unused_categories()
-        merged, names = pd.factorize(np.array([str(name) for name in categories.categories], dtype=object))
-        return pd.Categorical.from_codes(merged[categories.codes], names)
-    if variable.function and not (is_numeric_dtype(column) and (column > 0).all()):
-        raise InputError(f"{variable} needs numbers above 0 in obs[{variable.column!r}]. Add a column that has them.")
-    numbers = column.to_numpy(dtype=float)
-    if not np.isfinite(numbers).all():
-        raise InputError(f"obs[{variable.column!r}] has infinite values. Set them to NaN to leave those samples out.")
-    return getattr(np, variable.function)(numbers) if variable.function else numbers
+def _read_variables(
+    obs: pd.DataFrame, terms: list[Term], donor_key: str | None, donors: np.ndarray, notes: list[str]
+) -> dict[Variable, pd.Categorical | np.ndarray]:
+    """Read each variable as groups or as a slope, and say which it is where it holds numbers."""
+    values = {}
+    for variable in dict.fromkeys(variable for term in terms for variable in term):
+        column = obs[variable.column].astype("category") if variable.column == donor_key else obs[variable.column]
+        has_numbers = column.dtype.kind in "iuf" and column.nunique() > 2
+        # The week of `arm * week` starts at 0, where codes start at 1.
+        is_trend = has_numbers and column.min() == 0 and any(variable in term for term in terms if len(term) > 1)
+        values[variable] = read_variable(column, variable, donors, is_trend=is_trend)
+        if has_numbers and not variable.function:
+            is_groups = isinstance(values[variable], pd.Categorical)
+            taken, other, function = ("groups", "a slope", "slope") if is_groups else ("a slope", "groups", "C")
+            notes.append(
+                f"{column.name!r} is taken as {taken}. For {other}, write '{function}({variable})' in formula=."
+            )
+    return values
 
 
 def _check_levels(values: pd.Categorical | np.ndarray, name: str, *, each_repeats: bool) -> None:
@@ -194,7 +174,7 @@ def _check_levels(values: pd.Categorical | np.ndarray, name: str, *, each_repeat
     if each_repeats and (sizes < 2).any():
         raise InputError(
             f"A group needs two fitted samples, and in {name!r} these have one: {listed(sizes.index[sizes < 2])}. "
-            "Leave them out, or merge them into larger groups."
+            f"Leave them out, or merge them into larger groups. For a slope over numbers, set formula='slope({name})'."
         )
 
 
@@ -210,11 +190,12 @@ def _put_references_first(
         if not named:
             raise InputError(
                 f"reference= needs a tested column of groups, and there are {listed(factors)}. "
-                "Numbers with more than two values are a slope, unless the column is categorical."
+                "To take numbers as groups, make their column categorical."
             )
-        check_choice("reference", str(level), [name for factor in named.values() for name in factor.categories])
+        label = as_label(level)
+        check_choice("reference", label, [name for factor in named.values() for name in factor.categories])
         for variable, factor in named.items():
-            reordered[variable] = factor.reorder_categories(sorted(factor.categories, key=str(level).__ne__))
+            reordered[variable] = factor.reorder_categories(sorted(factor.categories, key=label.__ne__))
     return reordered
 
 

@@ -11,13 +11,13 @@ _EXAMPLE = "'~ arm * visit + age'"
 
 
 class Variable(NamedTuple):
-    """A column, and the function around it: `C`, `log`, `log2`, `log10` or none."""
+    """A column, and the function around it: `C`, `slope`, `log`, `log2`, `log10` or none."""
 
     column: str
     function: str = ""
 
     def __str__(self) -> str:
-        return self.column if self.function in ("", "C") else f"{self.function}({self.column})"
+        return self.column if self.function in ("", "C", "slope") else f"{self.function}({self.column})"
 
 
 Term: TypeAlias = tuple[Variable, ...]
@@ -37,7 +37,7 @@ def parse_formula(formula: str, columns: Iterable[str]) -> list[Term]:
     names = "|".join(map(re.escape, columns)) or "(?!)"
     name = rf"`(?:{names})`|(?:{names})(?![\w.])"
     token = re.compile(
-        rf"(?:np\.)?(?P<function>C|log|log2|log10)\(\s*(?P<argument>{name})\s*\)"
+        rf"(?:np\.)?(?P<function>C|slope|log|log2|log10)\(\s*(?P<argument>{name})\s*\)"
         rf"|(?P<column>{name})|(?P<operator>[-+*:/()\s]|1(?![\w.]))"
     )
     text, position, safe = formula.strip().removeprefix("~"), 0, ""
@@ -46,8 +46,8 @@ def parse_formula(formula: str, columns: Iterable[str]) -> list[Term]:
         if not (match := token.match(text, position)):
             raise InputError(
                 f"formula= cannot be read from {text[position : position + 30]!r}. Write it as {_EXAMPLE}, with "
-                "+, *, :, C(), log(), log2() or log10(). Donors go in donor_key=, and a group to compare with in "
-                f"reference=. The columns are {listed(sorted(columns), 30)}."
+                "+, *, :, C(), slope(), log(), log2() or log10(). Donors go in donor_key=, and a group to compare "
+                f"with in reference=. The columns are {listed(sorted(columns), 30)}."
             )
         if found := match["argument"] or match["column"]:
             variable = Variable(found if found in columns else found[1:-1], match["function"] or "")

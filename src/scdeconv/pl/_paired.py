@@ -12,7 +12,7 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
-from scdeconv._stats.design import find_donor_key
+from scdeconv._stats.donors import named_donor_key
 from scdeconv.pl._canvas import (
     INK,
     caption,
@@ -70,7 +70,7 @@ def paired(
     from matplotlib.collections import LineCollection
 
     shares, (visit_of, visits) = estimated(bulk, quantity, groups, key), split(bulk, groupby)
-    if (column := find_donor_key(bulk.obs, donor_key)) is None:
+    if (column := named_donor_key(bulk.obs, donor_key)) is None:
         raise InputError(
             f"No column named for donors has several that repeat. Set donor_key= to one of {listed(bulk.obs, 30)}."
         )

@@ -11,7 +11,7 @@ from scdeconv import _slots, get, tl
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, silenced
 from scdeconv._reference.groups import encode
-from scdeconv._stats.design import find_donor_key
+from scdeconv._stats.donors import named_donor_key
 from scdeconv.pl import is_interaction
 from scdeconv.report._contents import ROWS_IN_VIEW
 
@@ -66,7 +66,7 @@ def _as_list(groupby: str | Sequence[str] | None) -> list[str]:
 def _find_columns(obs: pd.DataFrame, tissues: pd.Series) -> list[str]:
     """Return the first columns that split the samples into a few groups, each in another way, and not by donor."""
     with silenced():
-        splits, found = [tissues, *([obs[donor]] if (donor := find_donor_key(obs, "auto")) else [])], []
+        splits, found = [tissues, *([obs[donor]] if (donor := named_donor_key(obs, "auto")) else [])], []
     for name, column in obs.items():
         sizes = column.value_counts()
         is_few = (sizes > 1).sum() >= 2 and (sizes > 0).sum() <= min(_MOST_FOUND_GROUPS, len(obs) / 2)

@@ -1,0 +1,71 @@
+"""How a column of the sample sheet is read: as groups, or as numbers with a slope."""
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from scdeconv._messages import InputError, listed
+from scdeconv._stats.formula import Variable
+
+_FEW_VALUES = 12
+
+
+def check_column(obs: pd.DataFrame, name: object, argument: str) -> str:
+    """Return a column's name as text, or say which columns there are."""
+    if str(name) not in obs:
+        raise InputError(f"obs has no column {name!r}. Set {argument}= to one of: {listed(obs, 30)}.")
+    return str(name)
+
+
+def as_label(value: object) -> str:
+    """Write a group's name without the spaces around it, and 2.0, as a column with gaps holds it, as 2."""
+    return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def tidy_labels(column: pd.Series) -> pd.Series:
+    """Return a column as categories of text, in their order. A blank is missing."""
+    labels = pd.Categorical(column).remove_unused_categories()
+    merged, names = pd.factorize(np.array([as_label(name) or None for name in labels.categories], dtype=object))
+    tidy = pd.Categorical.from_codes(np.append(merged, -1)[labels.codes], names)
+    return pd.Series(tidy, column.index, name=column.name)
+
+
+def check_spelling(labels: pd.Series, remedy: str = "") -> None:
+    """Refuse labels that differ only in letter case or spaces. 'Drug' and 'drug' are one, but 'Aa' and 'aa' are two."""
+    names = labels.cat.categories.astype(str)
+    plain = names.str.casefold().str.replace(r"\s", "", regex=True)
+    if plain.has_duplicates:
+        raise InputError(
+            f"obs[{labels.name!r}] has {listed(names[plain == plain[plain.duplicated()][0]])}, which differ only in "
+            f"letter case or spaces. If they are the same, spell them alike.{remedy}"
+        )
+
+
+def read_variable(
+    column: pd.Series, variable: Variable, donors: np.ndarray, *, is_trend: bool
+) -> pd.Categorical | np.ndarray:
+    """Return groups named by text, or the numbers of a slope. `is_trend` says that numbers are not codes."""
+    is_amount = is_numeric_dtype(column) and column.nunique() > 2 and (is_trend or not _are_codes(column, donors))
+    if variable.function == "C" or not (is_amount or variable.function):
+        labels = tidy_labels(column)
+        if not variable.function:
+            check_spelling(labels, f" If not, write 'C({variable})' in formula=.")
+        return pd.Categorical(labels)
+    is_log = variable.function.startswith("log")
+    if not is_numeric_dtype(column) or (is_log and (column <= 0).any()):
+        raise InputError(
+            f"{variable.function}({variable.column}) needs numbers{' above 0' * is_log} in obs[{variable.column!r}]. "
+            "Add a column that has them."
+        )
+    numbers = column.to_numpy(dtype=float)
+    if not np.isfinite(numbers).all():
+        raise InputError(f"obs[{variable.column!r}] has infinite values. Set them to NaN to leave those samples out.")
+    return getattr(np, variable.function)(numbers) if is_log else numbers
+
+
+def _are_codes(column: pd.Series, donors: np.ndarray) -> bool:
+    """Tell whole numbers that name groups, such as batches: they are few or count from 1, and donors share them."""
+    values = np.unique(column.to_numpy(dtype=float))
+    is_few = len(values) <= _FEW_VALUES or np.array_equal(values, np.arange(len(values)) + 1)
+    is_shared = len(set(zip(donors, column, strict=True))) >= 2 * len(values)
+    return is_few and is_shared and all(value.is_integer() for value in values)

@@ -1,0 +1,123 @@
+"""Which samples are of one donor: by what the user says, by a column's name, or by how alike its samples are."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype, is_numeric_dtype
+
+from scdeconv._grouping import donor_columns
+from scdeconv._messages import InputError, listed
+from scdeconv._stats.columns import check_column, check_spelling, tidy_labels
+from scdeconv._stats.linear import ROUNDING, reduced_svd
+
+_FEW_DONORS = 5
+_FEWEST_SETS = 4  # two in each of two groups
+#: P-values. A column of numbers must be clearly alike, as most such columns are ages and the like.
+_ALIKE, _CLEARLY_ALIKE = 0.05, 0.001
+
+
+def named_donor_key(obs: pd.DataFrame, donor_key: str | None, tested: Iterable[str] = ()) -> str | None:
+    """Return the column given, or for "auto" one named as donors are, whose values repeat.
+
+    Donors that are themselves `tested` are compared on their own samples.
+    """
+    if donor_key != "auto":
+        return None if donor_key is None else check_column(obs, donor_key, "donor_key")
+    named = [name for name in donor_columns(obs) if name not in tested]
+    return next((name for name in named if 1 < tidy_labels(obs[name]).nunique() < obs[name].count()), None)
+
+
+def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str], shares: np.ndarray) -> str | None:
+    """Return the column whose samples are most clearly alike in composition, beyond what the `model` columns explain.
+
+    Many small sets of such samples are donors. A few large ones may be batches or subtypes. They matter only if each
+    lies within one tested group, and then the user is asked.
+    """
+    sets = {name: codes for name in obs if name not in model and (codes := _repeats(obs[name])) is not None}
+    if not sets:
+        return None
+    residuals = _residuals(shares, pd.get_dummies(obs[list(model)]).assign(_intercept=1).to_numpy(dtype=float))
+    p_values = pd.Series({name: _alike(residuals, codes) for name, codes in sets.items()}).sort_values(kind="stable")
+    clear = list(p_values.index[p_values < _CLEARLY_ALIKE])
+    nested = [name for name in clear if any(_lies_within(sets[name], _codes(obs[column])) for column in tested)]
+    likely = [name for name in p_values.index[p_values < _ALIKE] if not is_numeric_dtype(obs[name])]
+    # Of equal sets, this asks for more of them than each has samples.
+    if small := [name for name in nested + clear + likely if (np.bincount(sets[name]) ** 2).sum() <= len(obs) ** 1.5]:
+        return _widest(small, sets, residuals)
+    if nested:
+        raise InputError(
+            f"Samples with the same {nested[0]!r} are alike, and are in the same tested group. If they are repeats of "
+            f"one donor, cage or culture, set donor_key={nested[0]!r}. If they are independent, set donor_key=None."
+        )
+    return None
+
+
+def code_donors(obs: pd.DataFrame, donor_key: str | None, notes: list[str]) -> np.ndarray:
+    """Return a number for each sample's donor."""
+    if donor_key is None:
+        notes.append("Samples are treated as independent. If donors gave several, set donor_key= to their column.")
+        return np.arange(len(obs))
+    check_spelling(labels := tidy_labels(obs[donor_key]), " If not, rename one.")
+    n_donors = labels.nunique()
+    notes.append(f"The {len(obs):,} samples come from {n_donors:,} donors, by {donor_key!r}.")
+    if n_donors < _FEW_DONORS:
+        notes.append(
+            f"So few donors give little power. To test within just these, set donor_key=None and put {donor_key!r}, "
+            "as categories, in covariates=."
+        )
+    if labels.isna().any():
+        notes.append(
+            f"These have no {donor_key!r}, and are treated as independent: {listed(obs.index[labels.isna()])}."
+        )
+    return _codes(labels)
+
+
+def _codes(labels: pd.Series) -> np.ndarray:
+    """Return a number for each label, and one of its own for each gap."""
+    codes, names = pd.factorize(labels)
+    return np.where(codes < 0, len(names) + np.cumsum(codes < 0) - 1, codes)
+
+
+def _repeats(column: pd.Series) -> np.ndarray | None:
+    """Return the codes of a column that could name donors. Measurements cannot, though their values may repeat."""
+    if is_float_dtype(column) and (column.dropna() % 1 != 0).any():
+        return None
+    labels = tidy_labels(column.astype(str).where(column.notna()))
+    return _codes(labels) if _FEWEST_SETS <= labels.nunique() < labels.count() else None
+
+
+def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
+    return bool(pd.Series(outer).groupby(inner).nunique().max() == 1)
+
+
+def _widest(names: list[str], sets: dict[str, np.ndarray], residuals: np.ndarray) -> str:
+    """Return the first column, or one whose sets join its sets and are alike too, as a donor's biopsies are."""
+    found = names[0]
+    for name in names[1:]:
+        if sets[name].max() < sets[found].max() and _lies_within(sets[found], sets[name]):
+            means = pd.DataFrame(residuals).groupby(sets[found]).mean().to_numpy()
+            if _alike(means, pd.Series(sets[name]).groupby(sets[found]).first().to_numpy()) < _CLEARLY_ALIKE:
+                found = name
+    return found
+
+
+def _residuals(shares: np.ndarray, model: np.ndarray) -> np.ndarray:
+    """Return the ranks of each type's shares, less what the model explains."""
+    ranks = pd.DataFrame(shares).rank(pct=True).fillna(0.5).to_numpy()
+    basis = reduced_svd(model / np.maximum(np.abs(model).max(axis=0), ROUNDING))[0]
+    return ranks - basis @ (basis.T @ ranks)
+
+
+def _alike(values: np.ndarray, codes: np.ndarray) -> float:
+    """Return the p-value of one analysis of variance over all columns, with Box's correction for their correlation."""
+    from scipy.special import fdtrc
+
+    values = values - values.mean(axis=0)
+    if (total := (values**2).sum()) < ROUNDING:
+        return 1
+    between = (pd.DataFrame(values).groupby(codes).transform("mean").to_numpy() ** 2).sum()
+    dimensions = total**2 / ((values.T @ values) ** 2).sum()
+    df_between, df_within = codes.max(), len(codes) - codes.max() - 1
+    ratio = (between / df_between) / (max(total - between, ROUNDING) / df_within)
+    return float(fdtrc(dimensions * df_between, dimensions * df_within, ratio))
