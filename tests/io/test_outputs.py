@@ -94,7 +94,7 @@ def python(code, folder):
     )
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs limits and locks that Windows lacks")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs limits that Windows lacks")
 def test_a_full_disk_and_a_killed_run_leave_no_mess(tmp_path):
     code = """
 import resource, time, anndata, numpy as np
@@ -117,5 +117,13 @@ with atomic_write("b.csv") as draft:
             assert len(list(tmp_path.glob(".*/b.csv"))) == 1  # the draft of a live run stays
         finally:
             run.kill()
-    write_fractions(pd.DataFrame({"B": [1.0]}), tmp_path / "d.csv")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["c.csv", "d.csv"]
+    write_fractions(pd.DataFrame({"B": [1.0]}), tmp_path / "b.csv")
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.name not in ("new", "deep")) == ["b.csv", "c.csv"]
+
+
+def test_a_failed_move_brings_the_earlier_store_back(tmp_path):
+    (store := tmp_path / "a.zarr").mkdir()
+    (store / "zarr.json").write_text("earlier")
+    with pytest.raises(FileNotFoundError, match=r"a\.zarr"), atomic_write(store, overwrite=True):
+        pass
+    assert ((store / "zarr.json").read_text(), list(tmp_path.iterdir())) == ("earlier", [store])

@@ -3,16 +3,15 @@
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
 from scdeconv._messages import InputError
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-
-_PREFIX, _LOCK, _EARLIER = ".scdeconv-", ".lock", ".earlier"
 
 
 def check_outputs(paths: Iterable[AnyPath], *, inputs: Iterable[AnyPath | None] = (), overwrite: bool = False) -> None:
@@ -67,63 +66,25 @@ def atomic_write(path: AnyPath, *, overwrite: bool = False) -> Iterator[Path]:
     """
     check_outputs([path], overwrite=overwrite)
     target = Path(path).expanduser().resolve()
-    with _scratch_folder(target) as scratch:
-        draft, earlier = scratch / target.name, scratch / _EARLIER / target.name
-        yield draft
-        check_outputs([path], overwrite=overwrite)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".scdeconv-draft-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
+        draft, earlier = Path(scratch, target.name), Path(tempfile.mkdtemp(dir=scratch), target.name)
         try:
-            # No system call replaces a folder, so an earlier store steps aside and returns on failure.
-            if draft.is_dir() and target.exists():
-                earlier.parent.mkdir()
+            yield draft
+            check_outputs([path], overwrite=overwrite)
+            if target.is_dir():  # no system call replaces a folder, so an earlier store steps aside
                 target.rename(earlier)
             draft.replace(target)
+        except OSError as error:
+            if error.errno and prefix in str(error.filename or prefix):  # name the target, and not its draft
+                raise OSError(error.errno, os.strerror(error.errno), str(target)) from None
+            raise
         finally:
             if earlier.exists() and not target.exists():
                 earlier.rename(target)
-
-
-@contextmanager
-def _scratch_folder(target: Path) -> Iterator[Path]:
-    """Make a folder beside `target`, locked while this process lives. Errors name the target, not the draft."""
-    made = [folder for folder in target.parents if not folder.exists()]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(target.parent)
-    try:
-        with (
-            tempfile.TemporaryDirectory(dir=target.parent, prefix=_PREFIX) as scratch,
-            Path(scratch, _LOCK).open("wb", buffering=0) as lock,
-        ):
-            if _try_lock(lock):
-                lock.write(b"1")  # an empty file may belong to a process that is about to lock it
-            yield Path(scratch)
-    except OSError as error:
-        if error.errno is None or (error.filename and _PREFIX not in str(error.filename)):
-            raise
-        raise OSError(error.errno, os.strerror(error.errno), str(target)) from None
-    finally:
-        with suppress(OSError):  # a folder that has a file by now stays
-            for folder in made:
-                folder.rmdir()
-
-
-def _remove_abandoned(folder: Path) -> None:
-    """Clear up after runs that were killed, whose locks the system has released."""
-    for scratch in folder.glob(f"{_PREFIX}*"):
-        with suppress(OSError), (scratch / _LOCK).open("r+b") as lock:
-            if lock.read() and _try_lock(lock):
-                for earlier in scratch.glob(f"{_EARLIER}/*"):
-                    if not (folder / earlier.name).exists():
-                        earlier.rename(folder / earlier.name)
-                shutil.rmtree(scratch)
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    with suppress(ImportError, OSError):  # Windows and some network drives have no such locks
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+    for abandoned in target.parent.glob(f"{prefix}*"):  # drafts of this file by runs that were killed
+        shutil.rmtree(abandoned, ignore_errors=True)
 
 
 def _is_zarr(path: Path) -> bool:
