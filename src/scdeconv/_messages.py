@@ -5,40 +5,21 @@ brackets. That is all the markup there is, and it lets the command line spell ea
 """
 
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
-
-# Quoted text is the user's own, and a path may hold "=" too.
-_MENTION = re.compile(
-    r"(?<![\w=])'.*?'(?!\w)"
-    r"|(?<![^\s(])(?:(?P<function>sd\.[a-z]+\.\w+)(?:\((?P<call>[^()]*)\))?"
-    r"|(?P<argument>[a-z_]+)=(?P<value>'.*?'(?!\w)|[\w-]+(?:\.\d+)?)?)"
-)
 
 
-class Mention(NamedTuple):
-    """An argument and its value, or a function and the text of its call, as Python writes them."""
-
-    name: str
-    value: str
-    is_function: bool
-    text: str
-
-
-def parse(message: str) -> list[str | Mention]:
-    """Split a message into its words and its mentions."""
-    parts: list[str | Mention] = []
-    end = 0
-    for match in _MENTION.finditer(message):
-        if name := match["function"] or match["argument"]:
-            mention = Mention(name, match["call"] or match["value"] or "", bool(match["function"]), match[0])
-            parts += [message[end : match.start()], mention]
-            end = match.end()
-    return [*parts, message[end:]]
+def words(message: str) -> list[str]:
+    """Split a message at its spaces, but not inside a function's call or a quotation, which is the user's own text."""
+    found = [""]
+    for word in message.split(" "):
+        last = found[-1]
+        in_quotation = last.count("'") == 1 and not last.partition("'")[0][-1:].isalnum()  # as an apostrophe is not
+        in_call = last.startswith("sd.") and last.count("(") > last.count(")")
+        found[-1:] = [f"{last} {word}"] if in_quotation or in_call else [last, word]
+    return found[1:]
 
 
 class InputError(ValueError):
@@ -47,8 +28,8 @@ class InputError(ValueError):
     @property
     def arguments(self) -> tuple[str, ...]:
         """The names of the arguments that the message speaks of, such as `("scale",)`."""
-        mentions = [part for part in parse(str(self)) if isinstance(part, Mention)]
-        return tuple(dict.fromkeys(mention.name for mention in mentions if not mention.is_function))
+        names = [word.lstrip("(").partition("=")[0] for word in words(str(self)) if "=" in word]
+        return tuple(dict.fromkeys(filter(str.isidentifier, names)))
 
 
 class ScdeconvWarning(UserWarning):

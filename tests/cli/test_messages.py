@@ -20,7 +20,8 @@ def spell(message, subject=""):
         ("n_jobs=-3 is too few", "--n-jobs -3 is too few"),
         ("The bulk's genes and the cells' names need scale=", "The bulk's genes and the cells' names need --scale"),
         ("sd.get.fit(bulk, key='x') has it; see sd.tl.calibrate.", "fit.csv has it; see `scdeconv calibrate`."),
-        ("Sum them with sd.get.fractions(groups=).", "Sum them with --groups."),
+        ("Use scale='a (b) c', or see sd.get.fit(bulk).", "Use --scale 'a (b) c', or see fit.csv."),
+        ("Not 'a b' or 3' (see sd.get.fit): set groups=.", "Not 'a b' or 3' (see fit.csv): set --groups."),
     ],
 )
 def test_mentions_become_options_and_commands(message, expected):

@@ -11,7 +11,7 @@ from typing import TextIO
 
 import typer
 
-from scdeconv._messages import InputError, Mention, ScdeconvWarning, logger, parse
+from scdeconv._messages import InputError, ScdeconvWarning, logger, words
 
 BAD_INPUT, POOR_FITS, INTERRUPTED = 1, 3, 130
 
@@ -30,8 +30,10 @@ _COUNTERPARTS = {
     "sd.tl.deconvolve": "`scdeconv deconvolve`",
     "sd.tl.deconvolve_spots": "`scdeconv spots`",
     "sd.tl.label_cells": "`scdeconv label`",
+    "sd.tl.survival": "`scdeconv survival`",
 }
 _RENAMED = {"overwrite": "force", "rng": "seed", "signature": "reference", "truth": "measured"}
+_CONSTANTS = {"None": "none", "True": "true", "False": "false"}
 
 
 @dataclass
@@ -93,18 +95,20 @@ class Console:
 
     def spell(self, message: str) -> str:
         """Write the arguments and functions that a message mentions as options and commands."""
-        return "".join(part if isinstance(part, str) else self._spell(part) for part in parse(message))
+        return " ".join(map(self._spell_word, words(message)))
 
-    def _spell(self, mention: Mention) -> str:
-        if mention.is_function:
-            call = self.spell(mention.value)
-            return call if call.startswith("--") else _COUNTERPARTS.get(mention.name, mention.text)
-        for name in (f"{self.subject}_{mention.name}", mention.name, _RENAMED.get(mention.name, "")):
+    def _spell_word(self, word: str) -> str:
+        mention = word.lstrip("(").rstrip(".,;:)")
+        function, call, _ = mention.partition("(")
+        if function in _COUNTERPARTS:
+            return word.replace(f"{mention})" if call else mention, _COUNTERPARTS[function])
+        argument, equals, value = mention.partition("=")
+        for name in (f"{self.subject}_{argument}", argument, _RENAMED.get(argument, "")) if equals else ():
             if name in self.options:
                 is_flag = isinstance(self.options[name], bool) or name == "quantile_map"
-                value = mention.value.lower() if mention.value in ("None", "True", "False") else mention.value
-                return f"--{name.replace('_', '-')} {'' if is_flag and value == 'true' else value}".rstrip()
-        return mention.text
+                value = "" if is_flag and value == "True" else _CONSTANTS.get(value, value)
+                return word.replace(mention, f"--{name.replace('_', '-')} {value}".rstrip())
+        return word
 
     def _note(self, record: logging.LogRecord) -> bool:
         if (note := self.spell(record.getMessage())) not in self.notes:
