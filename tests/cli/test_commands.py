@@ -32,7 +32,7 @@ def saved(name="results/fractions.csv"):
 
 
 def contents(folder="results"):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
 
 
 def error_of(result):
@@ -314,6 +314,26 @@ def test_references_lists_names_and_credits(scdeconv):
     assert "fewer words" in error_of(scdeconv("references unicorn"))
 
 
+def test_download_fills_the_cache_for_a_machine_without_a_network(scdeconv, served, shared, monkeypatch):
+    catalogue = sd.datasets.catalogue().loc[["human/pbmc_abis", "human/breast_cancer"]]
+    for file, url in zip(catalogue["file"], catalogue["url"], strict=True):
+        (path := served / url.split("/", 3)[3]).parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(shared / "published/catalogue" / file)
+    assert scdeconv(f"references --download {' '.join(catalogue.index)}").exit_code == 0
+    monkeypatch.setenv("SCDECONV_OFFLINE", "1")
+    assert scdeconv(f"references --download {' '.join(catalogue.index)}").exit_code == 0
+    assert "SCDECONV_OFFLINE" in error_of(scdeconv("references --download mouse/spleen"))
+
+
+def test_download_takes_a_platform_and_refuses_what_it_does_not_know(scdeconv, served):
+    (folder := served / "platforms/GPLnnn/GPL570/annot").mkdir(parents=True)
+    (folder / "GPL570.annot.gz").write_bytes(gzip.compress(b"!platform_table_end\n"))
+    assert scdeconv("references --download GPL570").exit_code == 0
+    assert Path("cache/GPL570.annot.gz").exists()
+    assert "'human/blood'" in error_of(scdeconv("references --download human/blod"))
+    assert "Name what to download" in error_of(scdeconv("references --download"))
+
+
 def test_a_name_serves_as_the_reference(scdeconv, shared, tmp_path, monkeypatch):
     monkeypatch.setenv("SCDECONV_CACHE", str(tmp_path))
     shutil.copy(shared / "published/catalogue" / sd.datasets.catalogue().loc["human/pbmc_abis", "file"], tmp_path)
@@ -375,7 +395,8 @@ def test_a_run_that_is_ended_while_writing_leaves_no_drafts(scdeconv, name):
     else:
         assert ended.returncode == -signal.SIGKILL
         assert scdeconv(RUN).exit_code == 0
-        assert {path.name for path in Path("results").iterdir()} == FILES
+        assert set(contents()) == FILES
+        assert not list(Path("results").glob(".*draft*"))
 
 
 def test_run_loads_no_slow_library(tmp_path):

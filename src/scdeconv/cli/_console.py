@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TextIO
 
 import typer
@@ -42,6 +43,8 @@ class Console:
 
     options: Mapping[str, object]
     """The command's options, with their values."""
+    inputs: list[Path] = field(default_factory=list)
+    """The files and folders that they name for reading."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     subject: str = ""
@@ -75,6 +78,11 @@ class Console:
     def quiet(self) -> bool:
         """Whether only warnings and errors are wanted."""
         return bool(self.options.get("quiet"))
+
+    @property
+    def force(self) -> bool:
+        """Whether earlier results may be replaced."""
+        return bool(self.options.get("force"))
 
     @contextmanager
     def about(self, subject: str) -> Iterator[None]:

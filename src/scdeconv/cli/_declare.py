@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 from typer.core import TyperGroup
 
 from scdeconv.cli._console import Console
+from scdeconv.cli._outputs import RESULT_FILE
 
 
 class Commands(TyperGroup):
@@ -40,7 +43,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     def call(**values: Any) -> None:
-        console = Console(dict(values))
+        console = Console(dict(values), [path for name in options for path in _inputs(options[name], values[name])])
         filled = {name: group(**{f.name: values.pop(f.name) for f in _fields(group)}) for name, group in groups.items()}
         with console.listening():
             command(console, **filled, **values)
@@ -50,6 +53,20 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     call.__signature__ = inspect.Signature(required_first)  # type: ignore[attr-defined]
     call.__annotations__ = {name: option.annotation for name, option in options.items()}
     return call
+
+
+def _inputs(option: inspect.Parameter, value: object) -> list[Path]:
+    """List the files and folders that an option names for reading. A mere word may well be the output folder's name."""
+    takes_folder = "PATH" in (get_args(option.annotation)[1].metavar or "")
+    found = []
+    for item in value if isinstance(value, list) else [value]:
+        with suppress(OSError, RuntimeError):  # such as a formula, which starts with "~"
+            path = Path(str(item)).expanduser()
+            if option.name == "result" and (path / RESULT_FILE).exists():
+                found.append(path / RESULT_FILE)
+            elif option.name != "out" and (path.is_file() or (takes_folder and path.is_dir())):
+                found.append(path)
+    return found
 
 
 def _fields(group: Any) -> list[inspect.Parameter]:

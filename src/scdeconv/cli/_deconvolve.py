@@ -9,6 +9,7 @@ from scdeconv import io, tl
 from scdeconv._messages import InputError
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
+from scdeconv.cli._folder import check_folder
 from scdeconv.cli._options import (
     Bulk,
     Common,
@@ -39,7 +40,7 @@ def run(
 
     The reference is a public one, your own cells, or several of them.
     """
-    common.check_outputs([out / name for name in (*result_writers(), SIGNATURE_FILE)], reference, bulk, fit, groups)
+    check_folder(out, [*result_writers(), SIGNATURE_FILE], console)
     samples = bulk.read(common)
     with console.about("reference"):
         sources = reference.open(common)
@@ -64,7 +65,7 @@ def deconvolve(
     strict: Strict = False,
 ) -> None:
     """Estimate fractions with a saved signature or signature table."""
-    common.check_outputs([out / name for name in result_writers()], saved, bulk, fit, groups)
+    check_folder(out, result_writers(), console)
     with console.about("signature"):
         sources = saved.open(common)
         grouping = sources.read_groups(groups)
@@ -90,7 +91,7 @@ def calibrate(
     quantity: Annotated[Quantity, Option(help="Whether cells were counted or RNA was mixed.")] = "cells",
 ) -> None:
     """Correct a signature by samples with measured fractions."""
-    common.check_outputs([out], measured, saved, bulk, fit, groups)
+    io.check_outputs([out], inputs=console.inputs, overwrite=common.force)
     if out.suffix.lower() not in (".h5ad", ".zarr"):
         raise InputError(f"A table cannot hold the factors of a calibration. End out={str(out)!r} in .h5ad.")
     truth, samples = io.read_fractions(measured, decimal=bulk.decimal), bulk.read(common)

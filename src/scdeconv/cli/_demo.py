@@ -10,8 +10,9 @@ from anndata import AnnData
 from scdeconv import _slots, datasets, get, io, pp, tl
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
+from scdeconv.cli._folder import Writers, check_folder
 from scdeconv.cli._options import Force, Quiet
-from scdeconv.cli._outputs import Writers, result_writers, save_results
+from scdeconv.cli._outputs import result_writers, save_results
 
 _N_SAMPLES = 12
 
@@ -30,7 +31,8 @@ def demo(
         "counts.tsv": lambda bulk, path: io.write_fractions(bulk.to_df().T.astype(int).rename_axis("gene"), path),
         "truth.csv": lambda bulk, path: io.write_fractions(get.fractions(bulk, key=_slots.TRUTH), path),
     }
-    io.check_outputs([out / name for name in writers] if out else [], overwrite=force)
+    if out:
+        check_folder(out, writers, console)
     console.tell("Of 700 real blood cells, half make the signature and the other half are mixed into bulk samples.")
     cells, mixtures = _demo_data()
     tl.deconvolve(mixtures, tl.build_signature(cells))

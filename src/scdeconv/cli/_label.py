@@ -50,7 +50,7 @@ def label(
     reference_scale: Annotated[Scale, Option(help=SCALE)] = "auto",
 ) -> None:
     """Label single cells by their correlation with a reference."""
-    common.check_outputs([out], cells, reference, merge, genes)
+    io.check_outputs([out], inputs=console.inputs, overwrite=common.force)
     if out.name.lower().removesuffix(".gz").rpartition(".")[2] not in ("csv", "tsv", "txt"):
         raise InputError(f"The labels are written as a table. End out={str(out)!r} in .csv or .tsv.")
     with console.about("reference"):

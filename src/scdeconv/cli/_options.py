@@ -49,6 +49,20 @@ MethodOption = Annotated[
 UnknownOption = Annotated[
     bool, Option("--unknown", help="Estimate the share of RNA that the reference cannot explain.")
 ]
+Malignant = Annotated[
+    list[str] | None,
+    Option(
+        metavar="LABEL|true|false",
+        help="For tumours: a label of malignant cells, repeated for several; 'true' if the reference has none. "
+        "A public reference marks its own, which 'false' turns off.",
+    ),
+]
+
+
+def read_malignant(given: list[str] | None) -> list[str] | bool | None:
+    """Read `--malignant` as labels, or as Python's `True` or `False`."""
+    words = [word.lower() for word in given or ()]
+    return words == ["true"] if words in (["true"], ["false"]) else given
 
 
 def check_outputs(paths: list[Path], *given: object, force: bool) -> None:
@@ -83,10 +97,6 @@ class Common:
         ),
     ] = None
     n_jobs: Annotated[int | None, Option(min=1, help="Threads. By default, every core.")] = None
-
-    def check_outputs(self, paths: list[Path], *groups: object) -> None:
-        """Refuse to write over earlier results, or over a path that any option names."""
-        check_outputs(paths, self, *groups, force=self.force)
 
 
 @dataclass(frozen=True)
@@ -182,7 +192,9 @@ class Reference:
     ] = None
     min_cells: Annotated[int, Option(help="A type with fewer cells in a tissue borrows its profile.")] = 100
     fallback: Annotated[str, Option(help="The tissue that lends profiles; 'auto' is blood; or 'none'.")] = "auto"
-    background: Annotated[Path | None, Option(help="Bulk samples whose high genes are left out.")] = None
+    background: Annotated[Path | None, Option(metavar="PATH", help="Bulk samples whose high genes are left out.")] = (
+        None
+    )
     background_from: Annotated[
         Literal["any", "own"], Option(help="Leave out genes that are high in any tissue, or in the same one.")
     ] = "any"
@@ -212,10 +224,6 @@ class Reference:
                 "already. Leave it out."
             )
         return Sources(sources, common.gene_map, self.cell_types)
-
-    def build(self, common: Common) -> AnnData:
-        """Return one signature of all the references."""
-        return self.open(common).signature()
 
     def _keywords(self, common: Common) -> dict[str, Any]:
         same = ("kind", "preset", "n_markers", "statistic", "min_cells", "background", "background_from")
@@ -275,14 +283,7 @@ class Fit:
 
     method: MethodOption = None
     unknown: UnknownOption = False
-    malignant: Annotated[
-        list[str] | None,
-        Option(
-            metavar="LABEL|true|false",
-            help="For tumours: a label of malignant cells, repeated for several; 'true' if the reference has none. "
-            "A public reference marks its own, which 'false' turns off.",
-        ),
-    ] = None
+    malignant: Malignant = None
     tissue: Annotated[
         str | None, Option(help="One of the signature's tissues, or the column of --samples that names each sample's.")
     ] = None
@@ -301,12 +302,11 @@ class Fit:
 
     def arguments(self, labels: list[str], bulk: Bulk, common: Common) -> dict[str, Any]:
         """Return the keywords of `deconvolve`."""
-        is_choice, words = self.cell_size in ("auto", "reference"), [word.lower() for word in self.malignant or ()]
         return {
             **vars(self),
             **{name: getattr(bulk, name) for name in ("scale", "unit", "gene_length", "layer")},
-            "malignant": words == ["true"] if words in (["true"], ["false"]) else self.malignant,
-            "cell_size": self.cell_size if is_choice else read_cell_sizes(self.cell_size, labels),
+            "malignant": read_malignant(self.malignant),
+            "cell_size": read_cell_sizes(self.cell_size, labels),
             "gene_map": common.gene_map,
             "n_jobs": common.n_jobs,
         }

@@ -1,9 +1,7 @@
-"""The files that a command leaves in its folder: all of them, or none."""
+"""The files of a deconvolution."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,10 +11,7 @@ from scdeconv import _slots, get, io, report
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
 from scdeconv.cli._console import POOR_FITS, Console
-from scdeconv.tl import CrossValidation
-
-Result = TypeVar("Result")
-Writers: TypeAlias = Mapping[str, Callable[[Result, Path], object]]
+from scdeconv.cli._folder import Writers, save
 
 SIGNATURE_FILE, RESULT_FILE, _STATES_FILE = "signature.h5ad", "result.h5ad", "fractions_states.csv"
 
@@ -24,7 +19,6 @@ SIGNATURE_FILE, RESULT_FILE, _STATES_FILE = "signature.h5ad", "result.h5ad", "fr
 def result_writers(groups: Grouping | None = None) -> dict[str, Callable[[AnnData, Path], object]]:
     """Return what writes each file of a deconvolution. The tables and the report sum `groups`."""
     return {
-        "report.html": lambda bulk, path: report.write(bulk, path, groups=groups),
         "fractions.csv": lambda bulk, path: io.write_fractions(get.fractions(bulk, groups=groups), path),
         "fractions_rna.csv": lambda bulk, path: io.write_fractions(
             get.fractions(bulk, quantity="rna", groups=groups), path
@@ -32,29 +26,9 @@ def result_writers(groups: Grouping | None = None) -> dict[str, Callable[[AnnDat
         _STATES_FILE: lambda bulk, path: io.write_fractions(get.fractions(bulk, level="state"), path),
         "intervals.csv": lambda bulk, path: io.write_fractions(_intervals(bulk, groups), path),
         "fit.csv": lambda bulk, path: io.write_fractions(get.fit(bulk), path),
+        "report.html": lambda bulk, path: report.write(bulk, path, groups=groups),
         RESULT_FILE: io.write_h5ad,
     }
-
-
-VALIDATION: Writers[CrossValidation] = {
-    "by_type.csv": lambda scores, path: io.write_fractions(scores.by_type.rename_axis("cell_type"), path),
-    "samples.csv": lambda scores, path: io.write_fractions(scores.samples, path),
-    "predicted.csv": lambda scores, path: io.write_fractions(scores.predicted, path),
-    "truth.csv": lambda scores, path: io.write_fractions(scores.truth, path),
-}
-
-
-def write_together(result: Result, writers: Writers[Result], folder: Path, *, force: bool) -> None:
-    """Draft every file before any takes its place, so that a failure never mixes two runs."""
-    with ExitStack() as drafts:
-        for name, write in writers.items():
-            write(result, drafts.enter_context(io.atomic_write(folder / name, overwrite=force)))
-
-
-def save(result: Result, writers: Writers[Result], folder: Path, console: Console) -> None:
-    """Write the files, and say so."""
-    write_together(result, writers, folder, force=bool(console.options["force"]))
-    console.tell(f"Wrote {', '.join(writers)} to {folder}.")
 
 
 def save_results(bulk: AnnData, writers: Writers[AnnData], folder: Path, console: Console) -> None:
@@ -64,10 +38,8 @@ def save_results(bulk: AnnData, writers: Writers[AnnData], folder: Path, console
         raise InputError(f"No sample could be fitted ({fit['status'].iloc[0]}), so nothing was written.")
     messages = {"notes": console.notes, "warnings": console.warnings}
     bulk.uns[_slots.FRACTIONS] |= {name: np.array(lines, dtype=str) for name, lines in messages.items()}
-    unwanted = [_STATES_FILE] if _STATES_FILE in writers and _slots.FRACTIONS + _slots.STATES not in bulk.obsm else []
-    save(bulk, {name: write for name, write in writers.items() if name not in unwanted}, folder, console)
-    for name in unwanted:  # an earlier run's, which would pass for this one's
-        (folder / name).expanduser().unlink(missing_ok=True)
+    has_states = _slots.FRACTIONS + _slots.STATES in bulk.obsm
+    save(bulk, {name: write for name, write in writers.items() if has_states or name != _STATES_FILE}, folder, console)
     if console.options.get("strict") and len(poor := fit.index[fit["failed"] | fit["poor_fit"]]):
         message = f"{len(poor):,} of {len(fit):,} samples failed or fit poorly, which --strict refuses: {listed(poor)}."
         raise console.stop(message, POOR_FITS)

@@ -7,13 +7,21 @@ import typer
 from typer import Argument, Option
 
 from scdeconv import datasets, io, tl
+from scdeconv._download import cache_folder, fetch_geo_platform, is_geo_platform
 from scdeconv._messages import InputError
 from scdeconv._signature import is_signature
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
+from scdeconv.cli._folder import Writers, check_folder, save
 from scdeconv.cli._options import Common, Groups, MethodOption, Quantity, Reference, UnknownOption
-from scdeconv.cli._outputs import VALIDATION, save
 from scdeconv.pp import Design
+
+_VALIDATION: Writers[tl.CrossValidation] = {
+    "by_type.csv": lambda scores, path: io.write_fractions(scores.by_type.rename_axis("cell_type"), path),
+    "samples.csv": lambda scores, path: io.write_fractions(scores.samples, path),
+    "predicted.csv": lambda scores, path: io.write_fractions(scores.predicted, path),
+    "truth.csv": lambda scores, path: io.write_fractions(scores.truth, path),
+}
 
 
 @with_option_groups
@@ -22,9 +30,27 @@ def references(
     words: Annotated[
         list[str] | None, Argument(help="List only those with these words. A whole name gets its files and credit.")
     ] = None,
+    download: Annotated[
+        bool, Option("--download", help="Put the named references, or GEO platforms such as GPL570, in the cache.")
+    ] = False,
 ) -> None:
-    """List the public references that --reference takes by name. Offline."""
-    table, words = datasets.catalogue(), [word.lower() for word in words or ()]
+    """List the public references that --reference takes by name, or download some for use without a network."""
+    if download:
+        _fill_cache(words or [])
+    else:
+        _list_references(words or [])
+
+
+def _fill_cache(names: list[str]) -> None:
+    if not names:
+        raise InputError("Name what to download, as in `scdeconv references --download human/blood human/tumour`.")
+    for name in names:
+        (fetch_geo_platform if is_geo_platform(name) else datasets.reference)(name)
+        typer.echo(f"{name} is in {cache_folder()}.")
+
+
+def _list_references(words: list[str]) -> None:
+    table, words = datasets.catalogue(), [word.lower() for word in words]
     if len(words) == 1 and words[0] in table.index:
         for fact, values in table.loc[words[0]].items():
             typer.echo(f"{fact:<10}" + f"\n{'':<10}".join(values.split(" | ")))
@@ -48,7 +74,7 @@ def signature(
     groups: Groups = None,
 ) -> None:
     """Build a signature from one reference or several, and save it."""
-    common.check_outputs([out], reference, groups)
+    io.check_outputs([out], inputs=console.inputs, overwrite=common.force)
     with console.about("reference"):
         sources = reference.open(common)
         built = sources.signature(sources.read_groups(groups), tissue)
@@ -71,7 +97,8 @@ def validate(
     unknown: UnknownOption = False,
 ) -> None:
     """Score a reference on held-out donors, replicates or cells."""
-    common.check_outputs([out / name for name in VALIDATION] if out else [], reference)
+    if out:
+        check_folder(out, _VALIDATION, console)
     with console.about("reference"):
         source, *others = reference.open(common).each
         if others or is_signature(source.data):
@@ -92,4 +119,4 @@ def validate(
     if design == "tissues":
         typer.echo(f"RMSE of each tissue's signature on each tissue:\n{scores.across_tissues.round(3).to_string()}")
     if out:
-        save(scores, VALIDATION, out, console)
+        save(scores, _VALIDATION, out, console)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,8 +36,10 @@ def read_groups(
     return groups or None
 
 
-def read_cell_sizes(path: str, labels: Collection[str]) -> pd.Series:
-    """Read a table of cell types and their RNA per cell."""
+def read_cell_sizes(path: str, labels: Collection[str]) -> Any:
+    """Read a table of cell types and their RNA per cell, unless `path` is one of the option's two words."""
+    if path in ("auto", "reference"):
+        return path
     if not Path(path).expanduser().is_file():
         raise InputError(f"cell_size={path!r} is not a file. Give a table of types and sizes, 'auto' or 'reference'.")
     names, cells = zip(*_read_pairs(path, labels, "cell_size"), strict=True)

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ from scdeconv._measurement import Scale
 from scdeconv._messages import InputError
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
+from scdeconv.cli._folder import Writers, check_folder
 from scdeconv.cli._options import SCALE, Common, Folder, Groups, Reference, none_or
-from scdeconv.cli._outputs import RESULT_FILE, Writers, result_writers, save_results
+from scdeconv.cli._outputs import RESULT_FILE, result_writers, save_results
 from scdeconv.cli._small_files import read_cell_sizes
 
 _MOST_DRAWN_SLIDES = 36
@@ -47,13 +48,13 @@ def spots(
     scale: Annotated[Scale, Option(help=SCALE)] = "auto",
 ) -> None:
     """Estimate the cell types in each spot of a spatial slide."""
-    common.check_outputs([out / name for name in _writers(None)], slide, reference, groups, cell_size)
+    check_folder(out, _writers(None), console)
     adata = _read(slide)
     with console.about("reference"):
         sources = reference.open(common)
         grouping = sources.read_groups(groups)
         labels = [*sources.labels(), *(grouping or ())]
-        sizes: Any = cell_size if cell_size in ("auto", "reference") else read_cell_sizes(cell_size, labels)
+        sizes = read_cell_sizes(cell_size, labels)
         signature = sources.signature(grouping if sources.several else None, tissue)
     tl.deconvolve_spots(
         adata,
@@ -81,9 +82,9 @@ def _read(paths: list[Path]) -> AnnData:
 def _writers(groups: Grouping | None) -> Writers[AnnData]:
     usual = result_writers(groups)
     return {
-        "spots.png": partial(_write_map, groups),
         **{name: usual[name] for name in ("fractions.csv", "fractions_rna.csv")},
         "fit.csv": _write_fit,
+        "spots.png": partial(_write_map, groups),
         RESULT_FILE: usual[RESULT_FILE],
     }
 

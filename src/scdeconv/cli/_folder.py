@@ -1,0 +1,113 @@
+"""A folder of results, which never mixes two runs and never loses a file of the user's.
+
+Each run leaves a hidden receipt of the files that it read and wrote, which tells the next run what it may replace.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from scdeconv import io
+from scdeconv._messages import listed, logger, warn
+from scdeconv.cli._console import Console
+
+Result = TypeVar("Result")
+Writers: TypeAlias = Mapping[str, Callable[[Result, Path], object]]
+"""What writes each file. The first is the main table, and runs with the same main table replace one another."""
+
+
+class Receipt(NamedTuple):
+    """What one run read, and the SHA-256 of each file that it wrote."""
+
+    read: list[str]
+    wrote: dict[str, str]
+
+
+def check_folder(folder: Path, names: Collection[str], console: Console) -> None:
+    """Refuse, before the slow step, files that would replace an input, or anything else that `--force` must allow."""
+    folder, main = folder.expanduser(), next(iter(names))
+    earlier, present = _read_receipts(folder).get(main, Receipt([], {})), _names_in(folder)
+    # A workflow manager removes the outputs that it declared before it runs a rule again, and leaves the others.
+    is_rerun = main not in present or (not present >= set(earlier.wrote) and earlier.read == _inputs(folder, console))
+    for name in names:
+        may_replace = console.force or (is_rerun and _is_as_written(folder / name, earlier))
+        io.check_outputs([folder / name], inputs=console.inputs, overwrite=may_replace)
+
+
+def save(result: Result, writers: Writers[Result], folder: Path, console: Console) -> None:
+    """Write all the files or none, and remove the results that they put out of date."""
+    check_folder(folder, writers, console)
+    folder, main = folder.expanduser(), next(iter(writers))
+    receipts = _read_receipts(folder)
+    earlier, receipt = receipts.pop(main, Receipt([], {})), Receipt(_inputs(folder, console), {})
+    for name in writers:
+        if (folder / name).exists() and not _is_as_written(folder / name, earlier):
+            _set_aside(folder / name)
+    with ExitStack() as drafts:  # every file is drafted before any takes its place
+        receipt_draft = drafts.enter_context(io.atomic_write(_receipt_path(folder, main), overwrite=True))
+        for name, write in writers.items():
+            write(result, draft := drafts.enter_context(io.atomic_write(folder / name, overwrite=True)))
+            receipt.wrote[name] = _sha256(draft)
+        receipt.wrote.update({name: digest for name, digest in earlier.wrote.items() if name in receipt.read})
+        receipt_draft.write_text(json.dumps(receipt._asdict(), indent=1))
+    console.tell(f"Wrote {', '.join(writers)} to {folder}.")
+
+    in_use = {*receipt.read, *receipt.wrote}
+    _remove_files(folder, earlier, in_use)
+    for other, derived in receipts.items():
+        if writers.keys() & set(derived.read):
+            _remove_files(folder, derived, in_use)
+            _receipt_path(folder, other).unlink(missing_ok=True)
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}.kept{number}{path.suffix}") for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    warn(f"{path} was edited or came from elsewhere, so it was not replaced. It is now {kept.name}.")
+
+
+def _remove_files(folder: Path, outdated: Receipt, in_use: set[str]) -> None:
+    left = sorted(_names_in(folder) & outdated.wrote.keys() - in_use)
+    removed = [name for name in left if _is_as_written(folder / name, outdated)]
+    for name in removed:
+        (folder / name).unlink()
+    if removed:
+        logger.info(f"Removed {listed(removed)}, which came from the results that were replaced.")
+    if edited := [name for name in left if name not in removed]:
+        warn(f"Out of date, but edited and so not removed from {folder}: {listed(edited)}.")
+
+
+def _inputs(folder: Path, console: Console) -> list[str]:
+    """List what the command reads. Files of the folder go by their names, so that it can be moved."""
+    paths = (path.resolve() for path in console.inputs)
+    return sorted(path.name if path.parent == folder.resolve() else str(path) for path in paths)
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.glob("*")}
+
+
+def _is_as_written(path: Path, receipt: Receipt) -> bool:
+    return path.name in receipt.wrote and path.is_file() and _sha256(path) == receipt.wrote[path.name]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _receipt_path(folder: Path, main: str) -> Path:
+    return folder / f".scdeconv-{main}.json"
+
+
+def _read_receipts(folder: Path) -> dict[str, Receipt]:
+    """Return the folder's receipts by their main tables. A damaged one vouches for nothing."""
+    receipts = {}
+    for path in folder.glob(".scdeconv-*.json"):
+        with suppress(OSError, TypeError, ValueError):
+            receipts[path.stem.removeprefix(".scdeconv-")] = Receipt(**json.loads(path.read_bytes()))
+    return receipts
