@@ -9,6 +9,7 @@ from scdeconv._genes import gene_lengths
 from scdeconv._signature import assemble, components
 
 TYPES = ["B", "T", "NK", "Mono", "Neutrophil"]
+TERM = "cell_type_ontology_term_id"
 GENES = pd.Index([f"GENE{i}" for i in range(1000)])
 
 
@@ -84,12 +85,36 @@ def test_a_list_of_markers_is_put_on_the_scale_of_whole_profiles(truth):
     np.testing.assert_allclose(per_million(combined), truth, rtol=0.01)
 
 
-def test_a_missing_gene_is_a_doubtful_guess_and_never_zero(truth):
-    combined = sd.tl.combine([signature(truth.iloc[:4, :900]), signature(truth.iloc[3:, 100:])])
-    assert set(combined.var_names) == set(GENES[:900])  # most types lack the last hundred
-    guessed = combined["Neutrophil", GENES[:100]]
-    assert (guessed.X > 0).all()
+def test_a_missing_gene_is_guessed_silent_if_it_is_a_marker_and_else_as_high(truth):
+    is_expressed = truth.iloc[3:].max() > 0.1 * truth.max()  # a study drops the genes that are silent in it
+    is_expressed[GENES[900:]] = False
+    combined = sd.tl.combine([signature(truth.iloc[:3]), signature(truth.iloc[3:].loc[:, is_expressed])])
+    assert set(combined.var_names) == set(GENES)
+    found = per_million(combined)
+    assert (found.loc["Neutrophil", GENES[:60]] < 0.02 * found.loc["B", GENES[:60]]).all()
+    assert np.median((found.loc["Neutrophil"] / found.loc["B"])[900:]) == pytest.approx(1, abs=0.15)
+    guessed = combined["Neutrophil", ~is_expressed[combined.var_names].to_numpy()]
     assert (guessed.layers["standard_error"] >= guessed.X).all()
+
+
+def test_rna_that_leaks_into_shared_types_is_not_taken_from_its_owner(truth):
+    clean = truth.iloc[:4].copy()
+    clean[GENES[240:300]] = 0.0
+    leaky = pd.concat([clean + 0.05 * truth.loc["Neutrophil"], truth.iloc[4:]])
+    found = per_million(sd.tl.combine([signature(leaky), signature(clean), signature(clean)]))[GENES[240:300]]
+    np.testing.assert_allclose(found.loc["Neutrophil"], truth.loc["Neutrophil", GENES[240:300]], rtol=0.15)
+    assert (found.loc["B"] < 0.001 * found.loc["Neutrophil"]).all()
+
+
+def test_curated_facts_are_carried_and_go_before_those_from_markers(truth):
+    facts = {"lineage": ["B cell", "other"], "lineage_source": "curated", TERM: ["CL:0000236", "CL:0000084"]}
+    curated = signature(truth.iloc[:2], nuclei=True, **facts)
+    mine = signature(truth.iloc[1:3], lineage=["monocyte", "NK cell"])
+    obs = sd.tl.combine([curated, mine, mine]).obs
+    assert obs["lineage"].tolist() == ["B cell", "other", "NK cell"]
+    assert obs["lineage_source"].tolist() == ["curated", "curated", "markers"]
+    assert obs[TERM].tolist() == ["CL:0000236", "CL:0000084", "unknown"]
+    assert obs["nuclei"].tolist() == [True, False, False]
 
 
 def test_disagreement_widens_the_interval(truth):

@@ -9,15 +9,30 @@ from anndata import AnnData
 from scdeconv._genes import GeneMap
 from scdeconv._messages import InputError, listed, warn
 from scdeconv._priors import NO_LINEAGE
-from scdeconv._reference.combining_consensus import FLOOR, Consensus, Profiles, common_content, find_consensus
+from scdeconv._reference.combining_consensus import (
+    FLOOR,
+    Consensus,
+    StudyProfiles,
+    common_content,
+    find_consensus,
+    known_mean,
+    membership,
+)
 from scdeconv._reference.combining_genes import common_platform, on_common_genes
 from scdeconv._reference.combining_labels import look_alikes
 from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, assemble, components, set_states
 
 MAX_SIGNATURES = 100
-# An array adds a background and compresses its range, which no factor undoes.
-_ARRAY_RELIABILITY = 0.25
-_COLUMNS = ["study", "tissue", "cell_type", "state", "n_cells", "rna_content", "malignant", "lineage", "color"]
+#: In `obs["lineage_source"]`, marks a lineage that goes before any that markers tell.
+CURATED = "curated"
+#: The column of `obs` with each type's Cell Ontology term.
+ONTOLOGY_TERM = "cell_type_ontology_term_id"
+# An array compresses its range, and nuclei lack most of a cell's RNA. No factor quite undoes either.
+_LOW_RELIABILITY = 0.25
+_COLUMNS = [
+    *("study", "tissue", "cell_type", "state", "n_cells", "rna_content"),
+    *("malignant", "nuclei", "lineage", "lineage_source", ONTOLOGY_TERM, "color"),
+]
 
 
 def labels_of(signatures: Sequence[AnnData]) -> list[str]:
@@ -27,7 +42,11 @@ def labels_of(signatures: Sequence[AnnData]) -> list[str]:
 
 
 def combine_signatures(
-    signatures: Sequence[AnnData], names: Mapping[str, str] | None = None, gene_map: GeneMap | None = None
+    signatures: Sequence[AnnData],
+    names: Mapping[str, str] | None = None,
+    gene_map: GeneMap | None = None,
+    *,
+    check_labels: bool = True,
 ) -> AnnData:
     """Return the consensus of signatures. `names` gives the labels of types or states their common names."""
     _check(signatures)
@@ -35,17 +54,17 @@ def combine_signatures(
     rows = _label_rows(studies, names or {})
     var, values, errors = on_common_genes(studies, gene_map)
     profiles = _pool_states(rows, values, errors)
-    reliability = np.array([_ARRAY_RELIABILITY if study.uns["platform"] == "array" else 1 for study in studies])
-    consensus = find_consensus(profiles, reliability)
+    is_poor = rows.groupby("study")["nuclei"].all().to_numpy() | [study.uns["platform"] == "array" for study in studies]
+    consensus = find_consensus(profiles, np.where(is_poor, _LOW_RELIABILITY, 1))
 
     obs = _describe_types(rows, profiles, consensus)
-    signature = assemble(consensus.values, obs, var[consensus.genes], scale="linear", platform=common_platform(studies))
+    signature = assemble(consensus.values, obs, var, scale="linear", platform=common_platform(studies))
     signature.layers[STANDARD_ERROR] = consensus.errors
-    _add_states(signature, rows, values[:, consensus.genes], errors[:, consensus.genes], profiles, consensus)
+    _add_states(signature, rows, values, errors, profiles, consensus)
     signature.uns["malignant"] = obs["cell_type"][obs["malignant"]].tolist()
     if citations := dict.fromkeys(filter(None, (study.uns["params"].get("citation") for study in studies))):
         signature.uns["params"]["citation"] = " | ".join(citations)
-    if pairs := look_alikes(profiles, obs["cell_type"].tolist()):
+    if check_labels and (pairs := look_alikes(profiles, obs["cell_type"].tolist())):
         warn(
             "These labels look like one cell type but were kept apart, so its cells will be split between them: "
             f"{'; '.join(f'{a!r} and {b!r}' for a, b in pairs)}. Join them with groups= of sd.tl.combine."
@@ -73,7 +92,7 @@ def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFram
     rows = rows.astype(dict.fromkeys(["tissue", "cell_type", "state"], str))
     labels = zip(rows["cell_type"], rows["state"], strict=True)
     rows["cell_type"] = [names.get(state, names.get(label, label)) for label, state in labels]
-    rows["malignant"] = rows["malignant"].eq(True)
+    rows[["malignant", "nuclei"]] = rows[["malignant", "nuclei"]].eq(True)
     rows["type"] = pd.factorize(rows["cell_type"])[0]
     if len(rows) > 5 * MAX_TYPES or rows["type"].max() >= MAX_TYPES:
         raise InputError(f"The signatures have over {MAX_TYPES:,} cell types or {5 * MAX_TYPES:,} states. Give fewer.")
@@ -85,16 +104,14 @@ def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFram
     return rows
 
 
-def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> Profiles:
+def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> StudyProfiles:
     """Return one profile for each study and type."""
-    share, members = rows["rna_share"].to_numpy(), rows.groupby("profile").indices.values()
-    first = rows.drop_duplicates("profile")
-    means = np.array([share[own] @ values[own] for own in members])
-    variances = np.array([share[own] ** 2 @ errors[own] ** 2 for own in members])
-    return Profiles(means, np.sqrt(variances), first["study"].to_numpy(), first["type"].to_numpy())
+    shares = membership(rows["profile"].to_numpy(), rows["rna_share"].to_numpy())
+    study, cell_type = rows.drop_duplicates("profile")[["study", "type"]].to_numpy().T
+    return StudyProfiles(shares @ values, np.sqrt(shares**2 @ errors**2), study, cell_type)
 
 
-def _describe_types(rows: pd.DataFrame, profiles: Profiles, consensus: Consensus) -> pd.DataFrame:
+def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Consensus) -> pd.DataFrame:
     by_type = rows.groupby("type")
     content = np.bincount(rows["profile"], rows["cell_share"] * rows["rna_content"]) * consensus.scale
     content, content_sd = common_content(content, profiles.study, profiles.cell_type)
@@ -108,11 +125,19 @@ def _describe_types(rows: pd.DataFrame, profiles: Profiles, consensus: Consensus
             "rna_content": content,
             "rna_content_sd": content_sd,
             "malignant": by_type["malignant"].any(),
+            "nuclei": by_type["nuclei"].all(),
         }
     )
     if rows["lineage"].notna().any():
-        named = rows["lineage"].astype(object).where(rows["lineage"] != NO_LINEAGE).groupby(rows["type"])
+        is_curated = rows["lineage_source"].eq(CURATED)
+        has_curated = is_curated.groupby(rows["type"]).any()
+        counts = (rows["lineage"] != NO_LINEAGE) & (is_curated == rows["type"].map(has_curated))
+        named = rows["lineage"].astype(object).where(counts).groupby(rows["type"])
         obs["lineage"] = [[*own.mode(), NO_LINEAGE][0] for _, own in named]
+        obs["lineage_source"] = np.where(has_curated, CURATED, "markers")
+    if rows[ONTOLOGY_TERM].notna().any():  # a group of several terms has none
+        terms = rows[ONTOLOGY_TERM].astype(object).where(rows[ONTOLOGY_TERM] != "unknown").groupby(rows["type"])
+        obs[ONTOLOGY_TERM] = terms.first().where(terms.nunique() == 1, "unknown")
     colors = by_type["color"].first()
     return obs.assign(color=colors.astype(str)) if colors.notna().all() and colors.is_unique else obs
 
@@ -122,7 +147,7 @@ def _add_states(
     rows: pd.DataFrame,
     values: np.ndarray,
     errors: np.ndarray,
-    profiles: Profiles,
+    profiles: StudyProfiles,
     consensus: Consensus,
 ) -> None:
     """Carry over how each state differs from its own study's profile. States of one name and type are averaged."""
@@ -130,12 +155,12 @@ def _add_states(
     states = rows[rows["profile"].duplicated(keep=False)]
     for (cell_type, name), own in states.groupby(["type", "state"], sort=False):
         profile, mean, facts = own["profile"].to_numpy(), consensus.values[cell_type], signature.obs.iloc[cell_type]
-        factors = consensus.scale[profile, None] * consensus.platform[own["study"]][:, consensus.genes]
-        pooled = profiles.values[profile][:, consensus.genes] / factors
-        gain = (mean + FLOOR) / (pooled + FLOOR)
-        moved = pd.DataFrame(np.maximum(mean + (values[own.index] / factors - pooled) * gain, 0)).mean().to_numpy()
+        factors = consensus.scale[profile, None] * consensus.platform[own["study"]]
+        pooled = profiles.values[profile] / factors
+        gain, evenly = (mean + FLOOR) / (pooled + FLOOR), np.ones((1, len(own)))
+        moved = known_mean(np.maximum(mean + (values[own.index] / factors - pooled) * gain, 0), evenly)[0]
         moved = np.where(np.isnan(moved), mean, moved)
-        sampling = pd.DataFrame((errors[own.index] / factors * gain) ** 2).mean().to_numpy()
+        sampling = known_mean((errors[own.index] / factors * gain) ** 2, evenly)[0]
         means.append(moved)
         variances.append(np.fmax(sampling, (consensus.errors[cell_type] * (moved + FLOOR) / (mean + FLOOR)) ** 2))
         relative_content = (own["rna_share"] / own["cell_share"]).mean()
