@@ -1,8 +1,8 @@
 """The stored record of a deconvolution: how it is written, read back, and put into words."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from enum import IntFlag, auto
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,30 @@ from anndata import AnnData, ImplicitModificationWarning
 
 from scdeconv import _slots
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._model.diagnostics import FAILED, Flag
 from scdeconv._model.uncertainty import bounds
 from scdeconv._version import __version__
 
+
+class Flag(IntFlag):
+    """What is wrong with a sample. The numbers are stored, so new ones go last."""
+
+    INVALID = auto()
+    EMPTY = auto()
+    TOO_FEW_GENES = auto()
+    CONSTANT = auto()
+    NO_WEIGHT = auto()
+    LOW_CORRELATION = auto()
+    NOT_CONVERGED = auto()
+    MISSING_LINEAGE = auto()
+    FOREIGN = auto()
+    MISSING_MARKERS = auto()
+    FEW_COUNTS = auto()
+    UNEXPLAINED = auto()
+    OFF_TISSUE = auto()
+    WRONG_REFERENCE = auto()
+
+
+FAILED = Flag.INVALID | Flag.EMPTY | Flag.TOO_FEW_GENES | Flag.CONSTANT | Flag.NO_WEIGHT | Flag.OFF_TISSUE
 _REASONS = {
     Flag.INVALID: "it has negative or infinite values",
     Flag.EMPTY: "the sample is empty",
@@ -26,63 +46,11 @@ _REASONS = {
     Flag.FOREIGN: "most of its RNA is not from the reference's types",
     Flag.FEW_COUNTS: "it has few counts",
     Flag.UNEXPLAINED: "it has counts that no mixture explains",
+    Flag.OFF_TISSUE: "it is off the tissue",
+    Flag.WRONG_REFERENCE: "its slide does not fit the reference",
 }
-_TEXTS = ("unexplained_genes", "missing_lineages", "missing_markers")
-_SUFFIXES = ("", _slots.FIT, _slots.LOWER, _slots.UPPER, _slots.COVARIANCE, _slots.STATES, _slots.WITNESS)
+_SUFFIXES = ("", _slots.FIT, _slots.LOWER, _slots.UPPER, _slots.COVARIANCE, _slots.STATES, _slots.WITNESS, _slots.ARMS)
 _RESERVED = (_slots.SIGNATURE, _slots.PSEUDOBULK, _slots.TRUTH, _slots.TRUTH + _slots.RNA, "read", "log1p")
-
-
-class Quantity(NamedTuple):
-    """Shares of the cells or of the RNA, with one row a sample and NaN for what was not estimated."""
-
-    types: np.ndarray
-    states: np.ndarray
-    covariance: np.ndarray
-
-
-@dataclass(frozen=True)
-class Result:
-    """A cohort's answers, which are filled in block by block."""
-
-    labels: list[str]
-    state_labels: list[str]
-    cells: Quantity
-    rna: Quantity
-    metrics: dict[str, np.ndarray]
-
-    @classmethod
-    def empty(
-        cls, n_samples: int, labels: list[str], state_labels: list[str], *, unknown: bool, has_errors: bool
-    ) -> "Result":
-        """Make room. The RNA shares may have a last column for what is unknown.
-
-        Without errors, the covariances are a read-only view of one NaN, which takes no memory.
-        """
-        nan = np.float32("nan")
-        cells, rna = (
-            Quantity(
-                np.full(shape[:2], np.nan),
-                np.full((n_samples, len(state_labels)), np.nan),
-                np.full(shape, nan) if has_errors else np.broadcast_to(nan, shape),
-            )
-            for shape in ((n_samples, n_types, n_types) for n_types in (len(labels), len(labels) + unknown))
-        )
-        numbers = ("correlation", "rmse", "p_value", "unknown", "purity", "platform_gap", "size_gap")
-        metrics = {name: np.full(n_samples, np.nan) for name in numbers}
-        metrics |= {name: np.zeros(n_samples, dtype=int) for name in ("flags", "n_genes", "length_power")}
-        return cls(
-            labels, state_labels, cells, rna, metrics | {name: np.full(n_samples, "", dtype=object) for name in _TEXTS}
-        )
-
-    def fit_table(self, samples: pd.Index) -> pd.DataFrame:
-        """Return the table of `get.fit`."""
-        metrics = {name: values for name, values in self.metrics.items() if name != "size_gap"}
-        flags, keys = metrics["flags"], list(zip(*(metrics[name] for name in ("flags", *_TEXTS[1:])), strict=True))
-        worded = {key: status(*key) for key in set(keys)}
-        verdicts = {"status": [worded[key] for key in keys], "failed": flags & FAILED > 0}
-        columns = verdicts | {"poor_fit": (flags > 0) & ~verdicts["failed"]} | metrics
-        texts = {name: _categorical(columns[name]) for name in ("status", "tissue", *_TEXTS)}
-        return pd.DataFrame(columns | texts, index=samples)
 
 
 def reasons(flags: int, missing_lineages: str = "") -> str:
@@ -131,23 +99,6 @@ def store(
     adata.uns[key] |= {"format_version": _slots.RESULT_FORMAT, "version": __version__} | record
 
 
-def store_bulk(
-    bulk: AnnData, key: str, result: Result, fit: pd.DataFrame, record: dict[str, Any], positions: np.ndarray
-) -> None:
-    """Write a result with its covariances and 90% intervals."""
-    cells, rna, labels = result.cells, result.rna, result.labels
-    ends = bounds(cells.types, np.einsum("sii->si", cells.covariance), 0.9, record["parameters"]["interval_offset"])
-    tables = {"": (cells.types, labels), _slots.LOWER: (ends[0], labels), _slots.UPPER: (ends[1], labels)}
-    tables[_slots.RNA] = rna.types, [*labels, _slots.UNKNOWN][: rna.types.shape[1]]
-    if not set(result.state_labels) <= set(labels):
-        tables[_slots.STATES], tables[_slots.RNA + _slots.STATES] = (
-            (q.states, result.state_labels) for q in (cells, rna)
-        )
-    store(bulk, key, fit, tables, record)
-    bulk.obsm.update({key + _slots.COVARIANCE: cells.covariance, key + _slots.RNA + _slots.COVARIANCE: rna.covariance})
-    bulk.varm[key] = positions[:, None].astype(np.int32)
-
-
 def load_shares(bulk: AnnData, key: str, quantity: str, *, states: bool = False) -> pd.DataFrame:
     """Copy the cell fractions or the RNA shares, of the types or of their states."""
     check_choice("quantity", quantity, ("cells", "rna"))
@@ -176,11 +127,6 @@ def load_fit(bulk: AnnData, key: str) -> pd.DataFrame:
         failed = table["status"].str.startswith("failed")
         table = table.assign(failed=failed, poor_fit=~failed & (table["status"] != "ok"), purity=np.nan)
     return table
-
-
-def _categorical(texts: np.ndarray) -> pd.Categorical:
-    codes, names = pd.factorize(np.asarray(texts, dtype=object), sort=True)
-    return pd.Categorical.from_codes(codes, names, validate=False)
 
 
 def _holds_result(adata: AnnData, key: str) -> bool:

@@ -25,6 +25,7 @@ COVARIANCE = "_covariance"
 FIT = "_fit"
 WITNESS = "_witness"
 STATES = "_states"
+ARMS = "_arms"
 
 
 def safe_names(labels: Iterable[object]) -> list[str]:

@@ -6,7 +6,8 @@ from scipy.optimize import minimize
 
 import scdeconv as sd
 from scdeconv._model import fit as kernel
-from scdeconv._model.objective import Design, Samples, loss, noise
+from scdeconv._model.objective import Design, loss, noise
+from scdeconv._model.profiles import Samples
 from scdeconv._model.uncertainty import bounds, normalise
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._deconvolve.alignment import Alignment, relative_lengths
+from scdeconv._deconvolve.align import Alignment, relative_lengths
 from scdeconv._measurement import to_linear
 
 

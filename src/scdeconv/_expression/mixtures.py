@@ -11,10 +11,10 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._core.threads import thread_map
-from scdeconv._deconvolve.alignment import Alignment
-from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._deconvolve.align import Alignment
 from scdeconv._expression.expected import ExpectedParts
 from scdeconv._expression.witness import check_unchanged
+from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
 from scdeconv._stats.linear import LinearModel

@@ -1,30 +1,14 @@
 """A few genes' values, kept with a result to show whether the bulk is still the one that was deconvolved."""
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._deconvolve.alignment import Alignment
-from scdeconv._deconvolve.reader import BulkReader
+from scdeconv._deconvolve.align import Alignment
+from scdeconv._deconvolve.store import witness
 from scdeconv._messages import InputError, listed
-from scdeconv._model.profiles import best
 
-_N_GENES = 32
 _TOLERANCE = 0.01
-
-
-def witness(alignment: Alignment) -> np.ndarray:
-    """Return samples x some well expressed shared genes, with NaN for one that is not exactly one gene of the bulk."""
-    levels = np.asarray(alignment.signature.X).mean(axis=0)
-    matches = best(levels, 16 * _N_GENES, np.arange(len(levels)))[::16, None] == alignment.positions
-    single, array = np.array([np.count_nonzero(row) == 1 for row in matches]), alignment.reader.array
-    values = np.full((array.shape[0], len(matches)), np.nan, dtype=np.float32)
-    if single.any():
-        columns, order = np.unique(matches[single].argmax(axis=1), return_inverse=True)
-        linear = BulkReader(array[:, columns], alignment.reader.scale).linear(np.arange(len(values)))
-        values[:, single] = linear[:, order].clip(max=np.finfo(np.float32).max)
-    return values
 
 
 def check_unchanged(bulk: AnnData, key: str, alignment: Alignment) -> None:

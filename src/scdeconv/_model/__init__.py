@@ -4,8 +4,6 @@
 samples x genes.
 """
 
-from collections.abc import Callable
-from importlib import import_module
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,11 +18,6 @@ class Solution(NamedTuple):
     """Non-negative with sum 1, or NaN where the sample is constant or no type has any weight."""
     converged: np.ndarray
     iterations: np.ndarray
-
-
-def solver(method: str) -> Callable[[np.ndarray, np.ndarray], Solution]:
-    """Load a method other than the default."""
-    return import_module(f"{__name__}.{method}").solve
 
 
 def to_shares(coefficients: np.ndarray) -> np.ndarray:

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scdeconv._model.lineages import MARKER_LEVEL
-from scdeconv._model.markers import highest_other
+from scdeconv._model.markers import MARKER_LEVEL, highest_other
 from scdeconv._model.objective import Design
 from scdeconv._model.parameters import Parameters
 from scdeconv._model.profiles import GeneRoles, background, best, per_million
@@ -15,7 +14,7 @@ _FOREIGN_PRIOR = 0.01  # just enough to keep its weight positive
 
 
 @dataclass(frozen=True)
-class Reference:
+class StateProfiles:
     """States x genes in counts per million, less any background. A type with no states is its own only one."""
 
     profiles: np.ndarray
@@ -37,7 +36,7 @@ class Reference:
         *,
         is_array: bool,
         support: np.ndarray | float = 1.0,
-    ) -> "Reference":
+    ) -> "StateProfiles":
         """Normalise linear profiles and their standard errors."""
         level = background(profiles) if is_array else np.zeros(len(profiles))
         profiles = np.maximum(profiles - level[:, None], 0) if is_array else profiles
@@ -55,7 +54,7 @@ class Reference:
         """Return the level below which differences do not count. An array's background raises it."""
         return parameters.floor + parameters.array_floor * self.background
 
-    def discounted(self, counts: float) -> "Reference":
+    def discounted(self, counts: float) -> "StateProfiles":
         """Take up to so many counts off each value that is above the mean of the states."""
         mean, profiles = self.profiles.mean(axis=0), self.profiles.copy()
         for row, errors in zip(profiles, self.errors, strict=True):  # a row stays in the cache
@@ -63,7 +62,7 @@ class Reference:
         return replace(self, profiles=profiles)
 
 
-def weigh_genes(reference: Reference, gates: np.ndarray, parameters: Parameters) -> np.ndarray:
+def weigh_genes(reference: StateProfiles, gates: np.ndarray, parameters: Parameters) -> np.ndarray:
     """Return each gene's weight, or 0. They sum to the number of equal genes that would tell as much."""
     averaging = reference.averaging.astype(np.float32)
     levels = averaging @ reference.profiles.astype(np.float32)
@@ -88,7 +87,7 @@ def weigh_genes(reference: Reference, gates: np.ndarray, parameters: Parameters)
     return kept * kept.sum() / (kept @ kept)
 
 
-def even_genes(reference: Reference, floor: float) -> np.ndarray:
+def even_genes(reference: StateProfiles, floor: float) -> np.ndarray:
     """Return strong genes that all types express about equally. Their scatter in a sample is the platform's."""
     levels = reference.averaging @ reference.profiles
     mean = levels.mean(axis=0)
@@ -98,7 +97,7 @@ def even_genes(reference: Reference, floor: float) -> np.ndarray:
 
 
 def build_design(
-    reference: Reference,
+    reference: StateProfiles,
     weights: np.ndarray,
     roles: GeneRoles,
     log_length: np.ndarray,

@@ -7,8 +7,9 @@ import numpy as np
 
 from scdeconv._core.dense import combine, factorise, multiply, substitute, weighted_gram
 from scdeconv._core.jit import kernel
-from scdeconv._model.objective import PLATFORM_VARIANCE, Design, Samples
+from scdeconv._model.objective import PLATFORM_VARIANCE, Design
 from scdeconv._model.parameters import Parameters
+from scdeconv._model.profiles import Samples
 
 _MAX_ITERATIONS = 200
 _TOLERANCE = 2e-4

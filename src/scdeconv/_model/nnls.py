@@ -6,6 +6,11 @@ from scipy.optimize import nnls
 from scdeconv._model import Solution, is_constant, to_shares
 
 
+def prepare(signature: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return the arguments of `solve` that depend on the signature alone."""
+    return {"qr": np.linalg.qr(signature)}
+
+
 def solve(signature: np.ndarray, bulk: np.ndarray, qr: tuple[np.ndarray, np.ndarray] | None = None) -> Solution:
     """Minimise each sample's squared error, given the signature's `qr` factors if they are known.
 

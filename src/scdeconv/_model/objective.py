@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scdeconv._model.parameters import Parameters
+from scdeconv._model.profiles import Samples
 
 #: The variance of a gene's log between two platforms.
 PLATFORM_VARIANCE = 0.3
@@ -35,22 +36,6 @@ class Design(NamedTuple):
     prior: np.ndarray
     gene_weight: np.ndarray
     log_length: np.ndarray
-
-
-class Samples(NamedTuple):
-    """Samples in counts per million, with NaN for a missing value."""
-
-    values: np.ndarray
-    #: For each sample: an array's background, the floor, and what one count adds to a gene of typical length.
-    background: np.ndarray
-    floor: np.ndarray
-    one_count: np.ndarray
-    #: For each gene: what its counts were multiplied by to allow for its length.
-    count_scale: np.ndarray
-
-    def of_genes(self, genes: np.ndarray) -> "Samples":
-        """Return the samples over some of their genes."""
-        return self._replace(values=np.take(self.values, genes, axis=1), count_scale=self.count_scale[genes])
 
 
 class Noise(NamedTuple):

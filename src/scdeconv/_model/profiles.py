@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-#: The genes of a whole transcriptome. A smaller set is scaled to keep that mean level.
-WHOLE_TRANSCRIPTOME = 12_000
+#: With fewer genes than this, a table is a panel or a choice of markers.
+WHOLE_TRANSCRIPTOME = 5000
+#: About so many genes are expressed in a tissue, and share its million. A smaller set is scaled to that mean level.
+EXPRESSED_GENES = 12_000
 # About this much of a million is left when the top genes are capped.
 _CAPPED_TOTAL = 700_000
 
@@ -23,6 +25,18 @@ class GeneRoles(NamedTuple):
         return GeneRoles(*(mask[genes] for mask in self))
 
 
+class Samples(NamedTuple):
+    """Samples in counts per million, with NaN for a missing value."""
+
+    values: np.ndarray
+    #: For each sample: an array's background, the floor, and what one count adds to a gene of typical length.
+    background: np.ndarray
+    floor: np.ndarray
+    one_count: np.ndarray
+    #: For each gene: what its counts were multiplied by to allow for its length.
+    count_scale: np.ndarray
+
+
 def per_million(rows: np.ndarray, typical: np.ndarray | None = None) -> np.ndarray:
     """Return the factor that normalises each row. Its top 1% of genes, such as insulin, count only as the next.
 
@@ -38,7 +52,7 @@ def per_million(rows: np.ndarray, typical: np.ndarray | None = None) -> np.ndarr
     parted = np.partition(rows, rank, axis=1)
     capped = parted[:, :rank].sum(axis=1) + parted[:, rank] * (n_genes - rank)
     totals = np.where(capped > 0, capped, parted[:, rank:].sum(axis=1))
-    return _CAPPED_TOTAL * min(n_genes / WHOLE_TRANSCRIPTOME, 1) / np.where(totals > 0, totals, 1)
+    return _CAPPED_TOTAL * min(n_genes / EXPRESSED_GENES, 1) / np.where(totals > 0, totals, 1)
 
 
 def background(rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scdeconv._model.parameters import Parameters
-from scdeconv._model.robust import Weights
 
 
 class Tumour(NamedTuple):
@@ -16,15 +15,20 @@ class Tumour(NamedTuple):
 
 
 def gather_tumour(
-    fitted: Weights, tumour: Tumour, gap: np.ndarray, explained: np.ndarray, parameters: Parameters
-) -> Weights:
+    weights: np.ndarray,
+    covariance: np.ndarray,
+    tumour: Tumour,
+    gap: np.ndarray,
+    explained: np.ndarray,
+    parameters: Parameters,
+) -> tuple[np.ndarray, np.ndarray]:
     """Give the malignant states the RNA that is theirs. With none, the last column becomes the tumour.
 
     That is foreign RNA; part of what is left beyond that and the share `explained`; and, where there is much tumour
     from another experiment, what looks like its normal lineage.
     """
     malignant, normal = (np.flatnonzero(mask) for mask in tumour)
-    receivers, weights = malignant if len(malignant) else np.array([-1]), fitted.weights
+    receivers = malignant if len(malignant) else np.array([-1])
     portions = weights[:, receivers] / weights[:, receivers].sum(axis=1, keepdims=True)
     # Each column of `transfer` says whose weights make up a state's.
     transfer = np.tile(np.eye(weights.shape[1]), (len(weights), 1, 1))
@@ -39,4 +43,4 @@ def gather_tumour(
         transfer[:, state, state], transfer[:, state, receivers] = 1 - moved, moved[:, None] * portions
     weights = np.einsum("si,sij->sj", weights, transfer)
     weights[:, receivers] += unexplained[:, None] * portions
-    return fitted._replace(weights=weights, covariance=transfer.mT @ fitted.covariance @ transfer)
+    return weights, transfer.mT @ covariance @ transfer

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scdeconv._messages import InputError, listed
-from scdeconv._model.lineages import read_lineages
+from scdeconv._model.markers import read_lineages
 from scdeconv._model.profiles import GeneRoles
 
 NO_LINEAGE, MALIGNANT, T_CELL, EPITHELIAL = "other", "malignant", "T cell", "epithelial cell"
 _ROLES = ("excluded", "variable", "CD4", "CD8")
 _COLUMNS = {"lineages": ["family", "rna_content", "sd", "markers"], "genes": ["role", "symbols", "pattern"]}
 _LEAST_MARKERS = 3
-_UNFILTERED = 0.7
 
 
 @cache
@@ -80,9 +79,10 @@ class Priors:
         pairs = zip(self.lineages.index.tolist(), found, strict=True)
         return {name: genes.copy() for name, genes in pairs if len(genes) >= _LEAST_MARKERS}
 
-    def are_unfiltered(self, markers: dict[str, np.ndarray]) -> bool:
-        """Tell whether genes with these `markers` include silent ones, as no tissue expresses those of all lineages."""
-        return sum(map(len, markers.values())) > _UNFILTERED * len(" ".join(_texts(self.lineages["markers"])).split())
+    @property
+    def n_markers(self) -> int:
+        """The number of all lineages' markers."""
+        return len(" ".join(_texts(self.lineages["markers"])).split())
 
     def name_lineages(self, profiles: np.ndarray, symbols: np.ndarray, roles: GeneRoles | None = None) -> np.ndarray:
         """Name the lineage whose markers are highest in each linear profile, or `"other"`."""

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import listed
-from scdeconv._model.diagnostics import FAILED, Flag
-from scdeconv._result import status
+from scdeconv._result import FAILED, Flag, status
 
 # With fewer counts of the fitted genes, a fraction's counting error alone can pass 0.1.
 _FEWEST_COUNTS = 25

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
-from scdeconv._deconvolve.quantities import CellSize, check_sizes
+from scdeconv._deconvolve.cells import CellSize, check_sizes
 from scdeconv._matrix import Matrix
 from scdeconv._messages import InputError
 from scdeconv._model import to_shares

@@ -8,10 +8,8 @@ from anndata import AnnData
 from typer import Option
 
 from scdeconv import datasets, io
-from scdeconv._deconvolve.reader import BulkReader
-from scdeconv._deconvolve.unit import Unit
 from scdeconv._genes import gene_lengths
-from scdeconv._measurement import Scale
+from scdeconv._measurement import BulkReader, Scale, Unit
 from scdeconv._messages import InputError
 from scdeconv._model import Method
 from scdeconv._reference.references import Kind

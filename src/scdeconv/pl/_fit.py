@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._deconvolve.coverage import MARKER
+from scdeconv._deconvolve.shared import MARKER
 from scdeconv._expression.expected import ExpectedParts
 from scdeconv._messages import InputError, listed
 from scdeconv.pl._canvas import FONT_SIZE, INK, add_swatches, axes, point_style, set_title, short

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from scdeconv._deconvolve.coverage import mark
+from scdeconv._deconvolve.shared import mark
 from scdeconv._genes import gene_symbols
 from scdeconv._measurement import to_linear
 from scdeconv._messages import InputError

@@ -7,8 +7,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
+from scdeconv._deconvolve.diagnose import LEAST_COVERAGE
 from scdeconv._grouping import Grouping
-from scdeconv._model.diagnostics import LEAST_COVERAGE
 from scdeconv.pl import colors_of, type_colors, without_repeats
 
 ROWS_IN_VIEW = 20  # a longer table scrolls, so what matters most goes first

@@ -2,27 +2,37 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
-from scdeconv._deconvolve.arguments import check_bulk, choose_options
-from scdeconv._deconvolve.cohort import fit_cohort, sample_tissues
-from scdeconv._deconvolve.outcome import describe_run, describe_trouble
-from scdeconv._deconvolve.plan import Plan
-from scdeconv._deconvolve.quantities import CellSize
-from scdeconv._deconvolve.reader import BulkReader
-from scdeconv._deconvolve.unit import Unit
-from scdeconv._expression.witness import witness
+from scdeconv._deconvolve.align import Table, align
+from scdeconv._deconvolve.cells import CellSize, check_sizes, to_cells
+from scdeconv._deconvolve.diagnose import diagnose
+from scdeconv._deconvolve.methods import METHODS, Estimator, fit_robust
+from scdeconv._deconvolve.options import Options
+from scdeconv._deconvolve.shared import share_genes
+from scdeconv._deconvolve.store import Answer, store
+from scdeconv._deconvolve.tumour import fit_tumours, malignant_labels
+from scdeconv._deconvolve.unknown import fit_with_unknown
+from scdeconv._deconvolve.weights import Weights
 from scdeconv._genes import GeneMap
-from scdeconv._measurement import Scale
-from scdeconv._messages import logger, warn
+from scdeconv._measurement import BulkReader, Scale, Unit, measure
+from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._model import Method
 from scdeconv._model.parameters import Parameters
 from scdeconv._priors import Priors
+from scdeconv._signature import find_tissue, for_tissue
 from scdeconv.datasets import SignatureSource, find_signature
+
+MOST_TYPES = 200
+_MOST_PERMUTATIONS = 100_000
+_PARAMETERS, _built_in_priors = Parameters(), cache(Priors)  # never handed to the user, so never edited
 
 
 def deconvolve(
@@ -130,46 +140,136 @@ def deconvolve(
     >>> sd.get.fractions(bulk).sum(axis=1).round(6).tolist()
     [1.0, 1.0, 1.0, 1.0]
     """
-    check_bulk(bulk, key_added, unit)
-    own_signature = signature is None or signature is bulk.uns.get(_slots.SIGNATURE)
-    profiles = find_signature(signature, bulk)
-    tissues = sample_tissues(bulk, profiles, tissue)
-    options = choose_options(
-        profiles, tissues, method, malignant, unknown, cell_size, permutations, rng, priors, parameters
-    )
-    if quantile_map is None:
-        quantile_map = profiles.uns["params"].get("preset") == "refges" and "quantiles" in profiles.uns
-
-    reader = BulkReader.open(bulk, layer, scale)
-    plan = Plan.of(
-        bulk,
-        reader,
-        profiles,
+    _check_bulk(bulk, key_added, unit)
+    arguments = {"own_signature": signature is None or signature is bulk.uns.get(_slots.SIGNATURE)}
+    arguments |= {} if layer is None else {"layer": layer}
+    signature = find_signature(signature, bulk)
+    tissues = _sample_tissues(bulk, signature, tissue)
+    options = _choose_options(
+        signature,
         tissues,
-        options,
-        unit=unit,
-        quantile_map=bool(quantile_map),
-        gene_map=gene_map,
-        gene_length=gene_length,
+        method,
+        malignant,
+        unknown,
+        cell_size,
+        quantile_map,
+        permutations,
+        rng,
+        priors,
+        parameters,
+        n_jobs,
     )
-    result = fit_cohort(plan, tissues, options, n_jobs)
+    estimator, values = METHODS[options.method], BulkReader.open(bulk, layer, scale)
+    shared = share_genes(
+        signature, bulk, tissues, options, with_states=estimator.fits_states, gene_map=gene_map, gene_length=gene_length
+    )
 
-    fit = result.fit_table(bulk.obs_names)
-    record = (
-        plan.record(result, options) | {"own_signature": own_signature} | ({} if layer is None else {"layer": layer})
+    measurement = measure(values, bulk.var, shared.yardstick(options.priors), unit=unit, gene_map=gene_map)
+    tables, answers = align(values, shared, tissues, measurement, options), []
+    for table in (table for table in tables if len(table.rows)):
+        weights = _fit(estimator, table)
+        fractions = to_cells(table, weights)
+        quality = diagnose(table, weights)
+        answers.append(Answer(table, fractions, quality, weights.tables))
+    stored = store(bulk, tables, answers, key_added, arguments, copy=copy)
+    return stored if copy else None
+
+
+def _fit(estimator: Estimator, table: Table) -> Weights:
+    """Fit by the chosen method. The unknown share is always the default method's."""
+    if table.options.malignant and estimator.finds_tumours:
+        return fit_tumours(table)
+    if not table.options.unknown:
+        return estimator.fit(table)
+    with_unknown = fit_with_unknown(table)
+    fitted = with_unknown if estimator.fit is fit_robust else estimator.fit(table)
+    return replace(fitted, metrics=with_unknown.metrics | fitted.metrics)
+
+
+def _check_bulk(bulk: AnnData, key: str, unit: str) -> None:
+    """Refuse what is no table of samples, or could not hold the result."""
+    if not isinstance(bulk, AnnData):
+        raise InputError(
+            f"The bulk must be an AnnData of samples x genes, not a {type(bulk).__name__}. Read a file with "
+            "sd.io.read_bulk(path), or wrap a genes x samples table as anndata.AnnData(table.T)."
+        )
+    _result.check_target(bulk, key)
+    check_choice("unit", unit, get_args(Unit))
+
+
+def _sample_tissues(bulk: AnnData, signature: AnnData, tissue: str | None) -> np.ndarray:
+    """Return the signature's tissue for each sample."""
+    known = signature.obs["tissue"].to_numpy(dtype=str).tolist()
+    if tissue is None and len(set(known)) > 1 and "tissue" in bulk.obs:
+        tissue = "tissue"
+    if tissue in bulk.obs and tissue not in known:
+        if (absent := bulk.obs[tissue].isna()).any():
+            raise InputError(f"obs[{tissue!r}] is empty for {listed(bulk.obs_names[absent])}. Fill in their tissue.")
+        codes, names = pd.factorize(bulk.obs[tissue].astype(str))
+    else:
+        codes, names = (
+            np.zeros(bulk.n_obs, dtype=int),
+            [known[0] if tissue is None and len(set(known)) == 1 else tissue],
+        )
+    found = []
+    for name in names:
+        if name is None or find_tissue(name, known) is None:
+            for_tissue(signature, name)  # raises, with the choices
+        found.append(str(find_tissue(name, known)))
+        if not 2 <= (n_types := known.count(found[-1])) <= MOST_TYPES:
+            raise InputError(
+                f"The signature has {n_types:,} cell type(s) for tissue {name!r}, and a fit takes 2 to {MOST_TYPES}. "
+                "Build it with another groupby= or cell_types=."
+            )
+    return np.array(found, dtype=object)[codes]
+
+
+def _choose_options(
+    signature: AnnData,
+    tissues: np.ndarray,
+    method: str | None,
+    malignant: bool | str | Iterable[str] | None,
+    unknown: bool,
+    cell_size: CellSize,
+    quantile_map: bool | None,
+    permutations: int,
+    rng: int | np.random.Generator | None,
+    priors: Priors | None,
+    parameters: Parameters | None,
+    n_jobs: int | None,
+) -> Options:
+    """Fill in the defaults, and refuse what does not go together."""
+    check_choice("method", method := str(method or signature.uns["method"]), tuple(METHODS))
+    if not 0 <= permutations <= _MOST_PERMUTATIONS:
+        raise InputError(f"permutations={permutations:,} is out of range. Use 0 to {_MOST_PERMUTATIONS:,}.")
+    if permutations and not METHODS[method].has_p_values:
+        raise InputError("permutations= is part of method='nu_svr'. Set that, or leave permutations= out.")
+    types = signature.obs["cell_type"].to_numpy(dtype=object)
+    labels = list(pd.unique(types))
+    if unknown and _slots.UNKNOWN in labels:
+        raise InputError("unknown=True adds a column 'unknown', and the signature has a type of that name. Rename it.")
+    tumours = malignant_labels(signature, labels, False if malignant is None and unknown else malignant)
+    if unknown and tumours:
+        raise InputError("With malignant=, the RNA that the reference cannot explain is tumour. Leave unknown= out.")
+    if (added := [label for label in tumours if label not in labels]) and not METHODS[method].finds_tumours:
+        raise InputError("malignant=True is part of method='robust'. Set that, or name the malignant labels.")
+    used = np.isin(signature.obs["tissue"].to_numpy(), pd.unique(tissues))
+    given = check_sizes(cell_size, [*pd.unique(types[used]), *added])
+    if given is None:
+        given = "counted" if cell_size == "auto" and not METHODS[method].has_size_prior else str(cell_size)
+    if quantile_map is None:
+        quantile_map = signature.uns["params"].get("preset") == "refges" and "quantiles" in signature.uns
+    return Options(
+        method,
+        labels + added,
+        tumours,
+        adds_malignant=bool(added),
+        unknown=bool(unknown),
+        cell_size=given,
+        quantile_map=bool(quantile_map),
+        permutations=int(permutations),
+        seed=int(np.random.default_rng(rng).integers(2**63)) if permutations else 0,
+        priors=priors or _built_in_priors(),
+        parameters=parameters or _PARAMETERS,
+        n_jobs=n_jobs,
     )
-    notes, troubles = (
-        describe_run(record, result),
-        describe_trouble(record, fit, key_added, is_slide="spatial" in bulk.obsm),
-    )
-    record |= {"notes": np.array(notes, dtype=str), "warnings": np.array(troubles, dtype=str)}
-    seen = witness(plan.alignment)  # before the copy, which closes a backed file
-    if copy:
-        bulk = bulk.to_memory(copy=True) if bulk.isbacked else bulk.copy()
-    _result.store_bulk(bulk, key_added, result, fit, record, plan.alignment.positions)
-    bulk.obsm[key_added + _slots.WITNESS] = seen
-    for line in notes:
-        logger.info(line)
-    for message in troubles:
-        warn(message)
-    return bulk if copy else None

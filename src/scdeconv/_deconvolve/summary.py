@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import listed
-from scdeconv._model.diagnostics import Flag
-from scdeconv._result import Result, reasons
+from scdeconv._result import Flag, reasons
 
 _ABSENT = 0.005
 _UNITS = {"counts": "read counts", "umi": "UMI counts", "array": "array intensities", "tpm": "TPM", "fpkm": "FPKM"}
 
 
-def describe_run(record: dict[str, Any], result: Result) -> list[str]:
+def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str]) -> list[str]:
     """Say what was read, which genes were used and what was corrected."""
-    genes, power = record["genes"], result.metrics["length_power"][0]
+    genes, power = record["genes"], record["length_power"]
     types = {name: column.to_numpy() for name, column in record["cell_types"].items()}
     labels, lowest = types["cell_type"], types["marker_coverage"].argmin()
     slot = f"layer {record['layer']!r}" if "layer" in record else "X"
@@ -24,8 +23,7 @@ def describe_run(record: dict[str, Any], result: Result) -> list[str]:
     unit += ["", " and multiplied by gene length, as the reference is reads", " and divided by gene length"][power]
     mapped = ", mapped to the reference's quantiles" if record["quantile_map"] else ""
     lines = [
-        f"Bulk: {len(result.cells.types):,} samples, {record['scale']} values in {slot}{unit}{mapped}. "
-        f"Method: {record['method']}.",
+        f"Bulk: {len(shares):,} samples, {record['scale']} values in {slot}{unit}{mapped}. Method: {record['method']}.",
         f"Genes: {genes['n_bulk']:,} in the bulk ({genes['bulk_column']}), {genes['n_reference']:,} in the "
         f"signature ({genes['reference_column']}), {genes['n_matched']:,} matched, {genes['n_used']:,} used. "
         f"Least marker coverage: {types['marker_coverage'][lowest]:.0%}, for {labels[lowest]!r}.",
@@ -44,10 +42,10 @@ def describe_run(record: dict[str, Any], result: Result) -> list[str]:
     if len(borrowed := np.flatnonzero(types["source"] != types["tissue"])):
         names = (f"{types['tissue'][row]}: {labels[row]}" for row in borrowed)
         lines.append(f"Profiles borrowed from {types['source'][borrowed[0]]}: {listed(names, 20)}.")
-    fitted = result.cells.types[np.isfinite(result.cells.types).any(axis=1)]
-    if len(lacking := np.array(result.labels)[np.isnan(fitted).any(axis=0) & np.isin(result.labels, labels)]):
+    fitted = shares[np.isfinite(shares).any(axis=1)]
+    if len(lacking := np.array(columns)[np.isnan(fitted).any(axis=0) & np.isin(columns, labels)]):
         lines.append(f"Not estimated, and so NaN, in samples whose tissue has no profile of them: {listed(lacking)}.")
-    absent = np.array(result.labels)[np.fmax.reduce(fitted, axis=0, initial=np.nan) < _ABSENT]
+    absent = np.array(columns)[np.fmax.reduce(fitted, axis=0, initial=np.nan) < _ABSENT]
     if rows := [list(labels).index(label) for label in absent if label in labels]:
         levels = [f"{labels[row]!r} ({types['markers'][row]}: {types['marker_level'][row]:.3g})" for row in rows[:5]]
         rest = f", and {len(rows) - 5} more" if len(rows) > 5 else ""
@@ -55,7 +53,7 @@ def describe_run(record: dict[str, Any], result: Result) -> list[str]:
     return lines
 
 
-def describe_trouble(record: dict[str, Any], fit: pd.DataFrame, key: str, *, is_slide: bool) -> list[str]:
+def describe_trouble(record: dict[str, Any], fit: pd.DataFrame, key: str, is_slide: bool) -> list[str]:
     """Word the warnings."""
     flags, messages = fit["flags"].to_numpy(), []
     see = f"sd.get.fit(bulk{'' if key == 'fractions' else f', key={key!r}'}) has each sample's status."

@@ -1,0 +1,142 @@
+"""From the weights of states to shares of the RNA and of the cells."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from scdeconv._deconvolve.align import Table
+from scdeconv._deconvolve.gap import gap_of
+from scdeconv._deconvolve.weights import Weights
+from scdeconv._messages import InputError, check_choice, listed
+from scdeconv._model.uncertainty import CellSizes, SizeEvidence, normalise, posterior_sizes
+from scdeconv._priors import MALIGNANT
+
+CellSize: TypeAlias = Literal["auto", "reference"] | Mapping[str, float] | pd.Series
+
+_UNKNOWN_SD = 0.08
+
+
+class Shares(NamedTuple):
+    """Shares of the cells or of the RNA, with one row a sample. The covariance is the types', if the method has one."""
+
+    states: np.ndarray
+    types: np.ndarray
+    covariance: np.ndarray | None = None
+
+
+class Fractions(NamedTuple):
+    """One tissue's answer. `sizes` has each state's RNA per cell, and `sources` says where each comes from."""
+
+    cells: Shares
+    rna: Shares
+    sizes: CellSizes
+    sources: np.ndarray
+
+
+def to_cells(table: Table, fitted: Weights) -> Fractions:
+    """Turn weights into shares of the RNA, and divide those by RNA per cell."""
+    states = table.states
+    type_of = np.append(states.reference.type_of, len(states.labels) if table.options.adds_malignant else -1)
+    rna = states.reference.factors * states.column("total", 1) * states.column("rna_calibration", 1)
+    rna_of_weight = np.append(rna, np.median(rna))
+    cells_of_weight = rna_of_weight * np.append(states.column("cell_calibration", 1), 1)
+    (own, own_sources), (other, sources) = _cell_sizes(table, is_own=True), _cell_sizes(table, is_own=False)
+    # Profiles of samples mix exactly only in a computer. Real cells have their sizes, even on one platform.
+    (gaps,) = table.map(
+        lambda block: (gap_of(table, block, fitted.mixture[block], 1 if states.are_of_cells else 3),), ""
+    )
+
+    def at(gap: np.ndarray) -> CellSizes:
+        return CellSizes(*(a + np.multiply.outer(gap, b - a) for a, b in zip(own, other, strict=True)))
+
+    def convert(block: slice) -> tuple[np.ndarray, ...]:
+        log_size, doubt = at(gaps[block])
+        cells = _to_shares(fitted, block, cells_of_weight / np.exp(log_size), doubt, type_of)
+        rna = _to_shares(fitted, block, rna_of_weight, 0, type_of)
+        if "unknown" in fitted.metrics:
+            rna = _add_unknown(rna, fitted.metrics["unknown"][block])
+        return tuple(array for array in (*cells, *rna) if array is not None)
+
+    arrays = table.map(convert, "Counting cells", 8 * len(type_of) ** 2)
+    cells, rna = Shares(*arrays[: len(arrays) // 2]), Shares(*arrays[len(arrays) // 2 :])
+    return Fractions(cells, rna, at(np.median(gaps)), sources if np.median(gaps) else own_sources)
+
+
+def check_sizes(cell_size: CellSize, labels: list[str]) -> pd.Series | None:
+    """Return the user's own sizes, if they gave any."""
+    if isinstance(cell_size, str):
+        check_choice("cell_size", cell_size, ("auto", "reference"))
+        return None
+    sizes = pd.to_numeric(pd.Series(cell_size).rename(index=str), errors="coerce").astype(float).reindex(labels)
+    if len(wrong := sizes.index[~(np.isfinite(sizes) & (sizes > 0))]):
+        raise InputError(f"cell_size= needs a positive number for every type, and has none for {listed(wrong)}.")
+    return sizes
+
+
+def _cell_sizes(table: Table, *, is_own: bool) -> tuple[CellSizes, np.ndarray]:
+    """Return the RNA per cell of each state and, last, of a tumour that the reference lacks; and each one's source."""
+    states, choice, parameters = table.states, table.options.cell_size, table.options.parameters
+    if isinstance(choice, pd.Series):
+        sizes = np.append(choice[states.labels].to_numpy()[states.reference.type_of], choice.get(MALIGNANT, 1))
+        return CellSizes.known(sizes), np.full(len(sizes), "given")
+    lineages = table.options.priors.lineages
+    lineage = lineages.index.get_indexer(
+        np.append(np.where(states.is_malignant, MALIGNANT, states.lineages), MALIGNANT)
+    )
+    if (lineage[:-1] < 0).all():  # nothing gives a tumour's size a scale
+        lineage[-1] = -1
+    prior = (np.append(lineages[name].to_numpy(dtype=float), 1)[lineage] for name in ("rna_content", "sd"))
+    own = (np.append(states.column(name), np.nan) for name in ("rna_content", "n_cells", "rna_content_sd"))
+    evidence = SizeEvidence(lineage, *prior, *own)
+    if (is_own or choice == "reference") and states.are_of_cells:
+        # Sums of the reference's kind of cells follow their totals, whatever those mean.
+        totals = np.append(states.column("total", 1) / states.column("depth", 1), np.nan)
+        evidence = evidence._replace(content=np.where(evidence.content > 0, evidence.content, totals))
+    counted, has_prior = evidence.content > 0, lineage >= 0
+    if choice == "auto" and not is_own:
+        sources = np.array(["none", "reference", "prior", "prior and reference"])[counted + 2 * has_prior]
+        return posterior_sizes(evidence, parameters.content_sd), sources
+    if not counted.any():
+        return CellSizes.known(np.ones(len(counted))), np.full(len(counted), "none")
+    return posterior_sizes(evidence, 0), np.where(counted, "reference", np.where(has_prior, "prior", "none"))
+
+
+def _to_shares(
+    fitted: Weights, block: slice, factors: np.ndarray, factor_covariance: np.ndarray | float, type_of: np.ndarray
+) -> Shares:
+    """Multiply weights by factors with some doubt in their logs, sum them to types, and scale those to sum 1.
+
+    The weights of the last column, foreign RNA, count only if `type_of` gives it a type.
+    """
+    members = (type_of[:, None] == np.arange(type_of.max() + 1)).astype(float)
+    amounts = fitted.weights[block] * factors
+    summed = amounts @ members
+    total, n_types = summed.sum(axis=1, keepdims=True), summed.shape[1]
+    if fitted.covariance is None:
+        return Shares(amounts / total, summed / total)
+    covariance = (
+        members.T @ (fitted.covariance[block] * _outer(factors) + factor_covariance * _outer(amounts)) @ members
+    )
+    np.einsum("sii->si", covariance)[:] += (
+        fitted.shared_variance[block, :n_types] * summed**2 + fitted.spillover_variance[block] * total**2 / n_types
+    )
+    shares, covariance = normalise(summed, covariance)
+    return Shares(amounts / total, shares, covariance.astype(np.float32))
+
+
+def _add_unknown(shares: Shares, unknown: np.ndarray) -> Shares:
+    """Make room for a last column of unknown RNA. Where its share is NaN, the others stay shares of the known."""
+    known = 1 - np.nan_to_num(unknown)[:, None]
+    unknown = np.where(np.isnan(shares.types[:, 0]), np.nan, unknown)
+    widened = Shares(shares.states * known, np.column_stack([shares.types * known, unknown]))
+    if shares.covariance is None:
+        return widened
+    doubt = _UNKNOWN_SD**2 * _outer(np.hstack([-shares.types, np.ones_like(known)]))
+    covariance = np.pad(shares.covariance * known[:, :, None] ** 2, ((0, 0), (0, 1), (0, 1))) + doubt
+    return widened._replace(covariance=covariance.astype(np.float32))
+
+
+def _outer(rows: np.ndarray) -> np.ndarray:
+    return rows[..., :, None] * rows[..., None, :]

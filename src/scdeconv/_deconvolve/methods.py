@@ -1,0 +1,86 @@
+"""The registry of methods, and the default one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from scdeconv._deconvolve.align import Table
+from scdeconv._deconvolve.gap import gap_of
+from scdeconv._deconvolve.papers import fit_values
+from scdeconv._deconvolve.weights import Weights
+from scdeconv._model.design import build_design
+from scdeconv._model.objective import PLATFORM_VARIANCE
+from scdeconv._model.uncertainty import fit_covariance, profile_error
+from scdeconv._priors import T_CELL
+from scdeconv._result import Flag
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """A method, and what it can do."""
+
+    fit: Callable[[Table], Weights]
+    fits_states: bool = False
+    #: Whether RNA per cell has its prior by lineage. The papers' methods take the reference's counts as they are.
+    has_size_prior: bool = False
+    finds_tumours: bool = False
+    has_p_values: bool = False
+
+
+def fit_robust(table: Table, is_malignant: np.ndarray | None = None) -> Weights:
+    """Minimise the loss of `_model/objective.py` for each sample. Tumours have a mask of their own states."""
+    from scdeconv._model.fit import fit  # loads numba
+
+    states, parameters = table.states, table.options.parameters
+    reference, genes = states.reference.discounted(parameters.discount), np.flatnonzero(states.gene_weights)
+    log_length = np.log(table.shared.types.var["length"].to_numpy()[states.genes])
+    design, state_of = build_design(
+        reference, states.gene_weights, states.roles, log_length, states.lineages == T_CELL, is_malignant, parameters
+    )
+    n_states = len(reference.profiles)
+    to_states = np.eye(n_states + 1)[state_of]
+    is_seen = (np.arange(len(state_of)) < n_states) | (state_of == n_states)
+
+    def solve(block: slice) -> tuple[np.ndarray, ...]:
+        samples, gap = (
+            table.samples(block, genes),
+            gap_of(table, block, reference.averaging.mean(axis=0, keepdims=True)),
+        )
+        # Only another experiment may have states that the reference lacks.
+        found = fit(design, samples, parameters, active=is_seen | (gap[:, None] > 0.5))
+        covariance = to_states.T @ fit_covariance(design, found.weights, found.information, parameters) @ to_states
+        n_genes = np.isfinite(samples.values).sum(axis=1)
+        return (
+            found.weights @ to_states,
+            covariance.astype(np.float32),
+            np.maximum(np.minimum(found.variance / PLATFORM_VARIANCE, 1), gap),
+            found.converged,
+            n_genes,
+        )
+
+    weights, covariance, mismatch, converged, n_genes = table.map(solve, "Deconvolving", 8 * len(state_of) ** 2)
+    profile_variance = np.append(reference.averaging @ profile_error(design, n_states), 1)
+    explained = weights[:, :-1].sum(axis=1)
+    # Weights sum to the explained share of a sample only on a whole, sequenced transcriptome.
+    is_share = states.is_whole and not table.measurement.has_background
+    return Weights(
+        weights,
+        covariance,
+        shared_variance=parameters.shared_error**2 * mismatch[:, None]
+        + parameters.shared_profile_variance * profile_variance,
+        spillover_variance=parameters.spillover**2 * mismatch[:, None],
+        mixture=weights[:, :-1] / explained[:, None],
+        explained=explained if is_share else np.ones(len(weights)),
+        flags=~converged * Flag.NOT_CONVERGED,
+        metrics={"n_genes": n_genes},
+    )
+
+
+METHODS = {
+    "robust": Estimator(fit_robust, fits_states=True, has_size_prior=True, finds_tumours=True),
+    "nu_svr": Estimator(partial(fit_values, solver="nu_svr"), has_p_values=True),
+    "epsilon_svr": Estimator(partial(fit_values, solver="epsilon_svr", on_own_scale=True)),
+    "nnls": Estimator(partial(fit_values, solver="nnls")),
+}

@@ -1,0 +1,69 @@
+"""Tumours: which labels are malignant, and who gets which RNA."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scdeconv._deconvolve.align import Table
+from scdeconv._deconvolve.gap import gap_of
+from scdeconv._deconvolve.methods import fit_robust
+from scdeconv._deconvolve.shared import commonest
+from scdeconv._deconvolve.weights import Weights
+from scdeconv._messages import InputError, listed
+from scdeconv._model.tumour import Tumour, gather_tumour
+from scdeconv._priors import EPITHELIAL, MALIGNANT, NO_LINEAGE
+
+
+def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | str | Iterable[str] | None) -> list[str]:
+    """Return the labels that are a tumour's. One that is not among `labels` is added to the reference."""
+    if malignant is None or isinstance(malignant, bool | np.bool_):
+        marked = signature.obs["malignant"].to_numpy(dtype=bool) if "malignant" in signature.obs else []
+        own = list(pd.unique(signature.obs["cell_type"].to_numpy(dtype=object)[marked]))
+        return own if malignant is None else (own or [MALIGNANT]) if malignant else []
+    named = list(dict.fromkeys(map(str, malignant if pd.api.types.is_list_like(malignant) else [malignant])))
+    if absent := [label for label in named if label not in labels]:
+        raise InputError(
+            f"malignant= names {listed(absent)}, which the signature lacks. Choose from {listed(labels, 40)}, or set "
+            "malignant=True if it has no tumour cells."
+        )
+    return named
+
+
+def fit_tumours(table: Table) -> Weights:
+    """Fit samples that may hold a tumour. One that is added to the reference has the last column, and is epithelial."""
+    states, options = table.states, table.options
+    own = states.is_malignant
+    if options.adds_malignant:
+        _check_room_for_tumour(table)
+    elif not own.any():
+        return fit_robust(table)
+    lineage = commonest(states.lineages[own]) if own.any() else EPITHELIAL
+    tumour = Tumour(own, ~own & (states.lineages == lineage) & (lineage != NO_LINEAGE))
+    fitted = fit_robust(table, own)
+
+    def gather(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        assert fitted.covariance is not None
+        gap, explained = gap_of(table, block, fitted.mixture[block]), fitted.explained[block]
+        return gather_tumour(
+            fitted.weights[block], fitted.covariance[block], tumour, gap, explained, options.parameters
+        )
+
+    weights, covariance = table.map(gather, "Finding the tumour", 8 * len(own) ** 2)
+    explained = np.ones(len(weights)) if options.adds_malignant else fitted.explained
+    return replace(fitted, weights=weights, covariance=covariance, explained=explained)
+
+
+def _check_room_for_tumour(table: Table) -> None:
+    if table.measurement.has_background and table.shared.types.uns["platform"] != "array":
+        raise InputError(
+            "malignant=True finds a tumour by what the other types leave, which an array does not show against a "
+            "sequenced reference. Use a reference that has tumour cells, and name them as malignant=."
+        )
+    if not table.states.is_whole:
+        raise InputError(
+            f"malignant=True finds a tumour by what the other types leave, which {len(table.states.genes):,} marker "
+            "genes cannot show. Use a signature with all its genes, or one that has tumour cells."
+        )

@@ -1,0 +1,39 @@
+"""Every threshold by which values are judged, with its reason."""
+
+from scdeconv._model.profiles import WHOLE_TRANSCRIPTOME as WHOLE_TRANSCRIPTOME
+
+# How much is looked at.
+#: The most rows that show the scale, and the fewest, however many genes there are.
+ROWS_INSPECTED, FEW_ROWS = 128, 16
+#: The samples that show a table's unit, background and platform. An odd number cannot tie.
+PILOT_SAMPLES = 9
+#: A row needs the first number of values to show steps or a tail, and the second to show its quantiles.
+FEW_VALUES, ENOUGH_VALUES = 50, 200
+
+# The scale.
+#: 2 to this power is past any count or intensity.
+LARGEST_LOG = 32
+#: A tail is the maximum over the 90th percentile: 2 to 4 for real logs, and 10 to 1,000 for real linear values.
+SHORT_TAIL, LONG_TAIL = 5, 9
+
+# An array's background.
+#: Its silent probes are at least this share of the mean. The least values of sequencing are far lower.
+LEAST_BACKGROUND = 0.012
+#: No tissue expresses the markers of all lineages, so a table with this share of them still has its silent genes.
+UNFILTERED_MARKERS = 0.7
+#: So has one with this many genes, which is more than any tissue expresses.
+UNFILTERED_GENES = 18_000
+
+# The unit.
+#: Against UMIs, reads rise with log gene length at a slope of about 0.6, and other UMIs at 0.
+READS_SLOPE = 0.2
+#: A newer chemistry or another composition gives a slope too, but not one this steep.
+CLEAR_SLOPE = 0.7
+#: The slope is taken over the strongest genes that most types express: at most and at least this many.
+SLOPE_GENES, LEAST_SLOPE_GENES = 2000, 30
+#: Bases, weighted by the root of expression: mostly under 2,400 in whole cells' UMIs, and over 2,600 in reads.
+TYPICAL_LENGTH = 2500
+#: The median count of a detected gene is 1 to 4 in a cell's UMIs, and above this in a deep cell of reads.
+MANY_READS = 10
+#: A typical cell has fewer UMIs than this, and a library more.
+MOST_UMIS = 50_000
