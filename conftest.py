@@ -1,6 +1,10 @@
-"""The docstrings' examples run in a folder of their own."""
+"""No test downloads anything, and the docstrings' examples run in a folder of their own."""
+
+import os
 
 import pytest
+
+os.environ["SCDECONV_OFFLINE"] = "1"
 
 
 def pytest_addoption(parser):

@@ -15,6 +15,7 @@ import pandas as pd
 
 import scdeconv as sd
 
+os.environ["SCDECONV_OFFLINE"] = "1"
 DATA = Path(os.environ.get("SCDECONV_DATA", Path(__file__).resolve().parents[2] / "shared"))
 PANEL = DATA / "panel"
 FOLDERS = {PANEL: "Blood", PANEL / "more_blood": "Blood", PANEL / "solid": "Solid tissue"}

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from loopback import served  # noqa: F401
 from scipy import sparse
 
 TYPES = ("B", "NK/T", "CD14+ Mono", "\N{GREEK SMALL LETTER GAMMA}δ T")

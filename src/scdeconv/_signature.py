@@ -23,6 +23,8 @@ CHOSEN = "chosen"  # which genes serve the row's tissue, where tissues differ
 STATES = "states"
 STATE_ERRORS = "states_standard_error"
 _STATE_COLUMNS = ["tissue", "cell_type", "state", "n_cells", "total", "rna_content"]
+# A state may have these of its own, and otherwise has its type's.
+_OPTIONAL_STATE_COLUMNS = ["lineage", "abundance", "cell_type_ontology_term_id"]
 
 
 def assemble(
@@ -57,7 +59,8 @@ def set_states(signature: AnnData, table: pd.DataFrame, values: np.ndarray, erro
     kept = _profile_of(table, signature.obs) >= 0
     if not kept.any():
         return
-    table = table.loc[kept, _STATE_COLUMNS].set_axis(pd.Index(map(str, range(kept.sum())), dtype=object))
+    table = table.loc[kept, [*_STATE_COLUMNS, *table.columns.intersection(_OPTIONAL_STATE_COLUMNS)]]
+    table = table.set_axis(pd.Index(map(str, range(kept.sum())), dtype=object))
     signature.uns[STATES] = table.assign(**{name: _categories(table[name]) for name in _STATE_COLUMNS[:3]})
     signature.varm[STATES] = np.asarray(values[kept].T, dtype=np.float64)
     signature.varm[STATE_ERRORS] = np.asarray(errors[kept].T, dtype=np.float32)
@@ -90,9 +93,14 @@ def components(signature: AnnData, *, states: bool = True) -> AnnData:
             name: np.append(obs[name].to_numpy()[whole], signature.uns[STATES][name].to_numpy()[kept])[order]
             for name in _STATE_COLUMNS[2:]
         }
+        for name, missing in (("lineage", obs.get("lineage", "other")), ("state_abundance", 1.0)):
+            if (column := name.removeprefix("state_")) in signature.uns[STATES]:
+                of_types = np.broadcast_to(np.asarray(missing), len(obs))[whole]
+                own[name] = np.append(of_types, signature.uns[STATES][column].to_numpy()[kept])[order]
         obs = obs.iloc[rows[order]].assign(**own | {"state": _categories(pd.Series(own["state"]))})
         values = np.vstack([values[whole], np.asarray(signature.varm[STATES]).T[kept]])[order]
-        errors = np.vstack([errors[whole], np.asarray(signature.varm[STATE_ERRORS]).T[kept]])[order]
+        state_errors = np.asarray(signature.varm.get(STATE_ERRORS, 0 * signature.varm[STATES]))  # a result keeps none
+        errors = np.vstack([errors[whole], state_errors.T[kept]])[order]
     layers = {STANDARD_ERROR: errors}
     if CHOSEN in signature.layers:
         layers[CHOSEN] = np.asarray(signature.layers[CHOSEN])[obs["profile"].to_numpy()]

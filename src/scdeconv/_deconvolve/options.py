@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from scdeconv._model.parameters import Parameters
@@ -17,6 +18,8 @@ class Options:
     labels: list[str]
     malignant: list[str]
     adds_malignant: bool
+    #: A mask of the bulk's samples that are known to hold no tumour, if any is.
+    normal: np.ndarray | None
     unknown: bool
     #: A size for each type; or "auto", "reference", or "counted" for counts per cell as they are.
     cell_size: str | pd.Series

@@ -104,6 +104,9 @@ def share_genes(
         uns={name: value for name, value in signature.uns.items() if name != STATES} | {"platform": platform},
     )
     profiles, errors = take(states.X), take(states.layers[STANDARD_ERROR])
+    if STATES in signature.uns and STATES in signature.varm:
+        types.uns[STATES] = signature.uns[STATES]
+        types.varm[STATES] = take(np.asarray(signature.varm[STATES]).T).T.astype(np.float32)
     bulk_genes = positions, bulk_symbols, priors.markers(bulk_symbols)
     return SharedSignature(types, obs, profiles, errors, roles.of(columns), *bulk_genes, match.record)
 
@@ -160,6 +163,8 @@ def _name_lineages(states: AnnData, symbols: np.ndarray, roles: GeneRoles, prior
     lineages, profile = priors.name_lineages(states.X, symbols, roles), states.obs["profile"].to_numpy()
     for row in np.flatnonzero(lineages == NO_LINEAGE):
         lineages[row] = commonest(lineages[profile == profile[row]])
+    if stored is not None and "lineage_source" in states.obs:
+        return np.where(states.obs["lineage_source"].to_numpy() == "curated", stored, lineages)
     return lineages
 
 

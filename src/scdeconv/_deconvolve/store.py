@@ -12,6 +12,7 @@ from scdeconv._deconvolve.align import Alignment, Table
 from scdeconv._deconvolve.cells import Fractions, Shares
 from scdeconv._deconvolve.shared import MARKER, commonest
 from scdeconv._deconvolve.summary import describe_run, describe_trouble
+from scdeconv._deconvolve.weights import Weights
 from scdeconv._measurement import BulkReader, spread_rows
 from scdeconv._messages import logger, warn
 from scdeconv._model.profiles import best
@@ -25,12 +26,12 @@ _WITNESS_GENES = 32
 
 
 class Answer(NamedTuple):
-    """What the steps found for one tissue's usable samples. `tables` go into `obsm`, by their key's suffix."""
+    """What the steps found for one tissue's usable samples."""
 
     table: Table
+    weights: Weights
     fractions: Fractions
     quality: dict[str, np.ndarray]
-    tables: dict[str, pd.DataFrame]
 
 
 def store(
@@ -49,6 +50,9 @@ def store(
     record = _record(tables, answers) | arguments
     record["genes"]["n_used"] = int(fit["n_genes"].max())
     notes, troubles = describe_run(record, *shares[""]), describe_trouble(record, fit, key, "spatial" in bulk.obsm)
+    for answer in answers:
+        record |= answer.weights.record
+        notes += [line for line in answer.weights.notes if line not in notes]
     record |= {"notes": np.array(notes, dtype=str), "warnings": np.array(troubles, dtype=str)}
     seen = witness(alignment)  # before the copy, which closes a backed file
 
@@ -99,8 +103,10 @@ def _gather_shares(
     variance = np.einsum("sii->si", covariances[_slots.COVARIANCE])
     lower, upper = bounds(shares[""][0], variance, 0.9, options.parameters.interval_offset)
     shares |= {_slots.LOWER: (lower, options.labels), _slots.UPPER: (upper, options.labels)}
-    for suffix in {suffix for answer in answers for suffix in answer.tables}:
-        joined = pd.concat(own.tables[suffix].set_axis(own.table.rows) for own in answers if suffix in own.tables)
+    for suffix in {suffix for answer in answers for suffix in answer.weights.tables}:
+        joined = pd.concat(
+            own.weights.tables[suffix].set_axis(own.table.rows) for own in answers if suffix in own.weights.tables
+        )
         shares[suffix] = joined.reindex(range(n_samples)).to_numpy(), list(joined.columns)
     return shares, covariances
 
@@ -187,7 +193,7 @@ def _describe_types(tables: list[Table], answers: list[Answer]) -> pd.DataFrame:
     markers = [best(strength, 5, np.flatnonzero(strength)) for strength in strengths]
     level, size, sd = np.full((3, len(obs)), np.nan)
     source, lineage = np.full(len(obs), "none", dtype=object), np.full(len(obs), "other", dtype=object)
-    for table, fractions, *_ in answers:
+    for table, _, fractions, _ in answers:
         values = table.alignment.read(table.rows[spread_rows(len(table.rows), 9)])
         per_million, profile = 1e6 / np.nansum(values, axis=1, keepdims=True), table.states.obs["profile"].to_numpy()
         for row in np.unique(profile):

@@ -1,6 +1,7 @@
 """What every method returns."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,3 +24,6 @@ class Weights:
     #: Columns of the fit table that only the method knows, and further tables for `obsm`, by their key's suffix.
     metrics: dict[str, np.ndarray]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Further entries of the stored record, and lines for the log.
+    record: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()

@@ -170,7 +170,7 @@ def deconvolve(
         weights = _fit(estimator, table)
         fractions = to_cells(table, weights)
         quality = diagnose(table, weights)
-        answers.append(Answer(table, fractions, quality, weights.tables))
+        answers.append(Answer(table, weights, fractions, quality))
     stored = store(bulk, tables, answers, key_added, arguments, copy=copy)
     return stored if copy else None
 
@@ -264,6 +264,7 @@ def _choose_options(
         labels + added,
         tumours,
         adds_malignant=bool(added),
+        normal=None,
         unknown=bool(unknown),
         cell_size=given,
         quantile_map=bool(quantile_map),
