@@ -6,11 +6,16 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from scdeconv._version import __version__
+
 __all__ = ["main"]
 
 
 def main() -> None:
     """Run the `scdeconv` command, as the whole of this process."""
+    if sys.argv[1:] == ["--version"]:  # which pipelines ask at every step, so it waits for no import
+        print(f"scdeconv {__version__}")
+        return
     # A cancelled job or a closed terminal cleans up as Ctrl-C does. Under nohup the hang-up stays ignored.
     for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(stop) is signal.SIG_DFL:
