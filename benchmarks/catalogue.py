@@ -1,24 +1,18 @@
-"""Score the catalogue's combined references, and tl.combine, on cohorts with measured fractions.
+"""Score the catalogue's references, and tl.combine, on real samples. SCDECONV_CACHE must hold their files.
 
-python -m benchmarks.catalogue [blood] [combine] [neutrophils] [tumour] [mouse] [offline]
+python -m benchmarks.catalogue [organs] [blood] [combine] [neutrophils] [mouse]
 """
 
 import json
-import os
-import socket
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import least_squares
 
 import scdeconv as sd
 from benchmarks.cases import DATA, PANEL, SCORER, read_bulk, show, signature_of
 
-MORE, SOLID = PANEL / "more_blood", PANEL / "solid"
+MORE = PANEL / "more_blood"
 # Each cohort's folder, scale, and whether its truth counts cells or RNA.
 BLOOD = {
     "finotello2019": (PANEL, "auto", "cells"),
@@ -46,28 +40,24 @@ MEASURED = {
     "DC": ["Dendritic cell", "Myeloid dendritic cell", "Plasmacytoid dendritic cell"],
     "Neutrophil": ["Neutrophil"],
 }
-MYELOID = ["Macrophage", "Monocyte", *MEASURED["DC"], "Neutrophil", "Mast cell"]
-FIBROBLASTS, VESSELS = ["Fibroblast", "Perivascular cell"], ["Endothelial cell"]
-TUMOURS = {
-    "tcga_brca": {"Other": MEASURED["Lymphocyte"] + MYELOID + FIBROBLASTS + VESSELS, "Tumour": ["malignant"]},
-    "racle2017": {
-        "Bcells": B,
-        "CD4_Tcells": CD4,
-        "CD8_Tcells": ["CD8 T cell"],
-        "NKcells": ["NK cell"],
-        "other_cells": MYELOID + FIBROBLASTS + VESSELS,
-        "Cancer_cells": ["malignant"],
-    },
-    "hippen2023_ovarian": {
-        "Fibroblasts": FIBROBLASTS,
-        "Endothelial": VESSELS,
-        "T_NK": [*T, "NK cell"],
-        "B_plasma": B,
-        "Myeloid": MYELOID,
-        "Epithelial": ["malignant"],
-    },
+# For each organ's reference: the GTEx tissues that it is for, those too near to count against it, and its parenchyma.
+GUT = "colon|intestine|stomach"
+ORGANS = {
+    "brain": ("cortex.*brain|brain.*cortex", "brain|pituitary", "neuron|Astrocyte|Oligodendrocyte"),
+    "colon": ("colon.*transverse", f"{GUT}|muscularis|junction", "Enterocyte|Crypt|Goblet|Enteroendocrine"),
+    "esophagus": ("esophagus.*mucosa", "esophagus|vagina|ectocervix|skin", "epithelial"),
+    "heart": ("heart", "heart", "Cardiomyocyte"),
+    "ileum": ("ileum", f"{GUT}|muscularis|junction", "Enterocyte|Crypt|Goblet|Enteroendocrine"),
+    "kidney": ("kidney", "kidney", "tubule|Henle|duct|Urothelial"),
+    "liver": ("liver", "liver", "Hepatocyte"),
+    "lung": ("lung", "lung", "Alveolar type|Airway|Ciliated"),
+    "muscle": ("skeletal", "skeletal", "fibre"),
+    "pancreas": ("pancreas", "pancreas", "Acinar|Ductal|Alpha|Beta|Delta"),
+    "prostate": ("prostate", "prostate", "epithelial|Neuroendocrine"),
+    "skin": ("skin", "skin|esophagus.*mucosa|vagina|ectocervix", "Keratinocyte|Melanocyte"),
+    "spleen": ("spleen", "spleen|blood", "B cell|T cell|NK|Plasma|Macrophage"),
+    "testis": ("testis", "testis", "Sperm"),
 }
-RIDGE = 0.2  # the cost of a factor of e in a learnt size, against one cohort's RMSE
 
 
 def truth_of(cohort):
@@ -86,34 +76,32 @@ def score(cohort, fractions, groups=None):
     return SCORER["score"](fractions, truth, groups or {name: MEASURED[name] for name in truth})
 
 
-def learn_sizes(results):
-    """Return the factors on RNA per cell that fit these cohorts best."""
-    labels, cohorts = next(iter(results.values())).columns, []
-    for cohort, fractions in results.items():
-        truth = SCORER["shares"](truth_of(cohort))
-        members = np.array([[label in MEASURED[name] for name in truth] for label in labels])
-        cohorts.append((fractions.loc[truth.index].to_numpy(), members, truth.to_numpy()))
-
-    def errors(logs):
-        sums = [(fractions / np.exp(logs) @ members, truth) for fractions, members, truth in cohorts]
-        misses = [(own / own.sum(axis=1, keepdims=True) - truth).ravel() / truth.size**0.5 for own, truth in sums]
-        return np.concatenate([*misses, RIDGE * logs])
-
-    return pd.Series(np.exp(least_squares(errors, np.zeros(len(labels))).x), labels)
+def organs():
+    """Fit every GTEx tissue with every organ's reference."""
+    bulk, rows = read_bulk(DATA / "data/tissues/gtex_tissue_means.csv.gz"), {}
+    for organ, (own, near, parenchyma) in ORGANS.items():
+        result = sd.tl.deconvolve(bulk, f"human/{organ}", copy=True)
+        is_own, is_near = (bulk.obs_names.str.contains(pattern, case=False) for pattern in (own, near))
+        is_ok, rna = sd.get.fit(result)["status"] == "ok", sd.get.fractions(result, quantity="rna")
+        rows[organ] = {
+            "Own tissues": is_own.sum(),
+            "Of them ok": is_ok[is_own].sum(),
+            "Least parenchyma": rna.filter(regex=parenchyma).sum(axis=1)[is_own].min(),
+            "Other organs": (~is_near).sum(),
+            "Of those ok": is_ok[~is_near].sum(),
+        }
+    table = pd.DataFrame(rows).T
+    show("GTEx tissues", table, 2)
+    print(f"Other organs that are ok: {table['Of those ok'].sum() / table['Other organs'].sum():.1%}")
 
 
 def blood():
-    results = {cohort: estimate(cohort, "human/blood") for cohort in BLOOD}
-    counted = {cohort: results[cohort] for cohort in BLOOD if BLOOD[cohort][2] == "cells"}
-    table = pd.DataFrame([score(*pair) for pair in results.items()], list(BLOOD), ["human/blood", "r"])
-    for cohort in BLOOD:
-        sizes = learn_sizes({k: v for k, v in counted.items() if k != cohort}) if cohort in counted else 1
-        table.loc[cohort, "Sizes learnt on the others"] = score(cohort, results[cohort] / sizes)[0]
-    for name in ("human/pbmc_abis", "human/tumour_safetme"):
-        table[name] = [score(cohort, estimate(cohort, name))[0] for cohort in BLOOD]
+    names = ["human/blood", "human/pbmc_abis", "human/tumour_safetme"]
+    table = pd.DataFrame(
+        {name: {cohort: score(cohort, estimate(cohort, name))[0] for cohort in BLOOD} for name in names}
+    )
     table.loc["Mean"] = table.mean()
     show("Human blood: RMSE", table, 4)
-    show("Factors on RNA per cell, learnt on all", learn_sizes(counted).to_frame("Factor").T, 2)
 
 
 def combine():
@@ -151,17 +139,6 @@ def neutrophils():
     show("Newman's whole blood, with pbmc4k and", pd.DataFrame(rows, index=["RMSE", "r"]).T)
 
 
-def tumour():
-    rows = {}
-    for cohort, groups in TUMOURS.items():
-        bulk = read_bulk((DATA / "data" if cohort == "racle2017" else SOLID) / "bulk" / f"{cohort}.csv.gz")
-        truth = pd.read_csv(SOLID / "truth" / f"{cohort}.csv", index_col=0)
-        fractions = sd.get.fractions(sd.tl.deconvolve(bulk, "human/tumour", malignant=True, copy=True))
-        purity = fractions["malignant"].mean(), truth[list(groups)[-1]].mean()
-        rows[cohort] = *SCORER["score"](fractions, truth, groups), *purity
-    show("human/tumour", pd.DataFrame(rows, index=["RMSE", "r", "Mean purity", "Measured"]).T)
-
-
 def mouse():
     rows = {
         name: score("petitprez2020", estimate("petitprez2020", name)) for name in ("mouse/blood", "mouse/blood_mca")
@@ -169,24 +146,7 @@ def mouse():
     show("Mouse blood and spleen", pd.DataFrame(rows, index=["RMSE", "r"]).T)
 
 
-def offline():
-    """Run the command with the files and without. The host is replaced by a loopback port that refuses downloads."""
-    with tempfile.TemporaryDirectory() as scratch, socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        program = "from scdeconv import _download, cli; _download.GITHUB = 'http://{}:{}'; cli.main()"
-        command = [sys.executable, "-c", program.format(*closed.getsockname()), "run", "--reference", "human/blood"]
-        command += ["--bulk", str(PANEL / "bulk" / "hoek2015.csv.gz"), "--out"]
-        for name, folder in {"full": os.environ["SCDECONV_CACHE"], "empty": str(Path(scratch, "cache"))}.items():
-            env = os.environ | {"SCDECONV_CACHE": folder, "no_proxy": "127.0.0.1"}
-            done = subprocess.run([*command, str(Path(scratch, name))], env=env, capture_output=True, text=True)
-            print(f"\nWith the cache {name}: exit status {done.returncode}\n{done.stderr}")
-
-
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["SCDECONV_CACHE"] = cache
-        for path in (DATA / "published" / "catalogue").iterdir():
-            Path(cache, path.name).symlink_to(path)
-        for part in (blood, combine, neutrophils, tumour, mouse, offline):
-            if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-                part()
+    for part in (organs, blood, combine, neutrophils, mouse):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

@@ -1,4 +1,3 @@
-import hashlib
 import socket
 
 import anndata
@@ -11,33 +10,23 @@ from anndata import AnnData
 import scdeconv as sd
 from scdeconv import _download
 from scdeconv._signature import components
-from scdeconv.datasets import _catalogue, find_signature
-from scdeconv.datasets._type_names import readable
+from scdeconv.datasets import _tables, find_signature
+from scdeconv.datasets._assemble import choose_clusters
+
+CANCERS = [f"human/{name}" for name in ("breast_cancer", "glioblastoma", "kidney_cancer", "lung_cancer", "melanoma")]
+SPLEEN = "Spleen_MCA.RData"
 
 
-@pytest.fixture
-def publish(served, monkeypatch):
-    """Serve R objects as the file of a name in the catalogue."""
-
-    def write(name, objects):
-        (path := served / _catalogue.entries()[name].address).parent.mkdir(parents=True, exist_ok=True)
-        (rdata.write_rds if path.suffix == ".RDS" else rdata.write_rda)(path, objects)
-        entry = _catalogue.entries()[name]._replace(sha256=hashlib.sha256(path.read_bytes()).hexdigest())
-        monkeypatch.setitem(_catalogue.entries(), name, entry)
-        return path
-
-    return write
-
-
-def means(clusters, n_genes=300, spread=1.5):
-    rng = np.random.default_rng(0)
-    values = rng.lognormal(0, spread, (n_genes, 1)) * rng.lognormal(0, 0.7, (n_genes, len(clusters)))
+def means(file, n_genes=300):
+    """Random genes x the labelled clusters of a file, each with a total of 1,000."""
+    rng, clusters = np.random.default_rng(0), _tables.clusters().query("file == @file")["cluster"].tolist()
+    values = rng.lognormal(0, 1.5, (n_genes, 1)) * rng.lognormal(0, 0.7, (n_genes, len(clusters)))
     genes = pd.Index([f"GENE{i}" for i in range(n_genes)], dtype=object)
     return pd.DataFrame(1e3 * values / values.sum(axis=0), genes, pd.Index(clusters, dtype=object))
 
 
-def library(table, **groups):
-    return {"profile_matrix": table, "cellGroups": {label: np.array(members) for label, members in groups.items()}}
+def library(table):
+    return lambda path: rdata.write_rda(path, {"profile_matrix": table})
 
 
 def test_the_catalogue_is_listed_offline(served):
@@ -48,77 +37,75 @@ def test_the_catalogue_is_listed_offline(served):
     assert table.loc["mouse/spleen", ["species", "tissue", "file"]].tolist() == ["mouse", "spleen", "Spleen_MCA.RData"]
 
 
-def test_the_catalogue_has_the_published_addresses_and_hashes(shared):
-    ours = sd.datasets.catalogue().set_index("file")
-    for row in pd.read_csv(shared / "published/catalogue.csv").itertuples():
-        url = f"https://raw.githubusercontent.com/{row.repository}/{row.commit}/{row.path}"
-        expected = [row.species, row.licence, url, row.sha256]
-        assert expected in ours.loc[[row.file], ["species", "licence", "url", "sha256"]].to_numpy().tolist()
+def test_the_files_have_the_published_addresses_and_hashes(shared):
+    published = pd.read_csv(shared / "published/catalogue.csv", index_col="file")
+    for file in _tables.clusters()["file"].unique():
+        row, source = published.loc[file], _tables.sources()[file]
+        address = f"{row['repository']}/{row['commit']}/{row['path']}"
+        assert (source.licence, source.address, source.sha256) == (row["licence"], address, row["sha256"])
 
 
-def test_a_reference_is_downloaded_once_and_kept_under_its_files_name(publish, tmp_path):
-    table = means(["B.naive", "B.memory", "NK.cell"]) * [1, 3, 2]
-    path = publish("human/lung", library(table, B=["B.naive", "B.memory"], natural_killer=["NK.cell"]))
-    sd.datasets.reference("human/lung")
+def test_the_tables_agree_with_each_other():
+    labels = _tables.cell_types()
+    assert labels["term"].str.fullmatch(r"CL:\d{7}").all()
+    assert set(labels["lineage"]) <= {*sd.Priors().lineages.index, "other"}
+    assert set(_tables.clusters()["label"]) <= set(labels.index)
+    assert {source.file for name in _tables.recipes() for source in _tables.sources_of(name)} == set(_tables.sources())
+    for name, recipe in _tables.recipes().items():
+        if not recipe.files[0].endswith(".csv"):
+            chosen = choose_clusters(name)
+            assert set(chosen["file"]) == {source.file for source in _tables.sources_of(name)}, name
+            assert set(recipe.labels or ()) <= set(chosen["label"]), name
+            # A label beside a finer one, such as a B cell beside a naive B cell, would be a state of itself.
+            coarser = {label for own in chosen["label"] for label in _tables.ancestry(own)[1:]}
+            assert not coarser & set(chosen["label"]), name
+
+
+@pytest.mark.parametrize("name", CANCERS)
+def test_each_cancer_has_the_leukocytes_of_any_tumour(name):
+    def leukocytes(name):
+        types = _tables.cell_types().loc[[_tables.ancestry(label)[-1] for label in choose_clusters(name)["label"]]]
+        return set(types.index[types["lineage"].map(sd.Priors().lineages["leukocyte"])])
+
+    assert leukocytes(name) == leukocytes("human/tumour")
+    assert {"CD8 T cell", "NK cell", "Plasma cell", "Mast cell"} < leukocytes(name)
+
+
+def test_a_reference_is_downloaded_once_and_has_the_curated_labels(publish, tmp_path):
+    table = means(SPLEEN)
+    table["Dendritic.cell.Siglech.high"] *= 3
+    path = publish(SPLEEN, library(table))
+    assert sd.datasets.download("mouse/spleen") == [tmp_path / "cache" / SPLEEN]
     path.unlink()
-    signature = sd.datasets.reference("Human/Lung")
-    assert (tmp_path / "cache/Lung_HCA.RData").is_file()
-    assert signature.obs["rna_content"].to_dict() == pytest.approx({"B cell": 2000, "NK cell": 2000})
-    np.testing.assert_allclose(signature["B cell"].X[0], 1e6 * table.iloc[:, :2].sum(axis=1) / 4000)
-    assert components(signature).obs["state"].tolist() == ["B naive", "B memory", "NK cell"]
+    signature = sd.datasets.reference("Mouse/Spleen")
+    facts = signature.obs.loc["Dendritic cell", ["rna_content", "lineage", "cell_type_ontology_term_id"]]
+    assert facts.tolist() == [pytest.approx(2000), "dendritic cell", "CL:0000451"]
+    np.testing.assert_allclose(signature["Dendritic cell"].X[0], 1e6 * table.filter(like="Dendr").sum(axis=1) / 4000)
+    assert signature.uns["states"]["state"].tolist() == ["Myeloid dendritic cell", "Plasmacytoid dendritic cell"]
     assert signature.uns["malignant"] == []
 
 
 def test_a_damaged_copy_in_the_cache_is_replaced(publish, tmp_path):
-    path = publish("human/lung", library(means(["B", "T"]), B=["B"]))
+    path = publish(SPLEEN, library(means(SPLEEN)))
     (tmp_path / "cache").mkdir()
-    (tmp_path / "cache" / path.name).write_bytes(path.read_bytes()[:100])
-    assert sd.datasets.reference("human/lung").n_obs == 2
+    (tmp_path / "cache" / SPLEEN).write_bytes(path.read_bytes()[:100])
+    assert sd.datasets.reference("mouse/spleen").n_obs == 8
 
 
-def test_an_untidy_file_gives_what_a_clean_one_would(publish):
-    table = means(["X1.Alveolar", "T.CD4.", "Mast.cells", "doublets", "empty"]).assign(empty=0.0)
-    table.iloc[5, 0] = np.nan
-    table.index = pd.Index([*table.index[:-1], "GENE0"], dtype=object)
-    publish("human/lung", library(table, Alveolar=["1 Alveolar"], T=["T CD4+", "absent"], Lymphoid=["T CD4+"]))
-    signature = sd.datasets.reference("human/lung")
-    assert signature.obs_names.tolist() == ["Alveolar cell", "T cell", "Mast cell"]
-    assert (signature.n_vars, "GENE5" in signature.var_names) == (298, False)
-    ratio = signature[:, "GENE0"].X / signature[:, "GENE1"].X
-    np.testing.assert_allclose(ratio[:, 0], (table.loc["GENE0"].sum() / table.loc["GENE1"])[:3])
-    assert signature.obs["rna_content"].isna().all()  # normalised totals are no sizes
+@pytest.mark.parametrize(
+    ("scale", "stored"),
+    [("log2 x 5", lambda x: 5 * np.log2(1 + x)), ("log rescaled", lambda x: 9000 * np.log1p(x) / np.log1p(x).sum())],
+)
+def test_means_of_logs_are_made_linear(publish, monkeypatch, scale, stored):
+    linear = 5 * means(SPLEEN)
+    monkeypatch.setitem(_tables.sources(), SPLEEN, _tables.sources()[SPLEEN]._replace(scale=scale))
+    publish(SPLEEN, library(stored(linear)))
+    np.testing.assert_allclose(sd.datasets.reference("mouse/spleen")["T cell"].X[0], 200 * linear["T.cell"])
 
 
-@pytest.mark.parametrize(("log", "total"), [(np.log2, 1e6), (np.log2, 2e4), (np.log, 1e4), (None, 500)])
-def test_means_of_logs_are_made_linear(publish, log, total):
-    linear = means(["B", "T", "NK"], 5000, spread=1.7) * total / 1e3
-    publish("human/skin", library(5 * log(linear + 1) if log else linear, B=["B"]))
-    found = sd.datasets.reference("human/skin").X.T
-    np.testing.assert_allclose(found, 1e6 * linear / total)
-
-
-def test_a_tumours_reference_names_its_malignant_cells(publish):
-    table = means(["Malignant_1", "Malignant_2", "CD8 T"]) / 1e3
-    table.iloc[0] = 1e-8
-    states = {"Malignant": np.array(["Malignant_1", "Malignant_2"]), "T_cell": np.array(["CD8 T"])}
-    publish("human/lung_cancer", {"phi.cs": table, "map": states})
-    signature = sd.datasets.reference("human/lung_cancer")
-    assert signature.obs["malignant"].to_dict() == {"Malignant cell": True, "T cell": False}
-    assert signature.uns["malignant"] == ["Malignant cell"]
-    assert not signature.X[:, 0].any()
-
-
-def test_type_names_are_readable():
-    names = {
-        "endothelial.cells": "Endothelial cell",
-        "B-cells": "B cell",
-        "Smooth_muscle": "Smooth muscle cell",
-        "pDCs": "Plasmacytoid dendritic cell",
-        "macrophages": "Macrophage",
-        "dNK1": "dNK1",
-        "Spermatogonia": "Spermatogonia",
-    }
-    assert {label: readable(label) for label in names} == names
+def test_a_removed_name_says_why_and_what_to_use(served):
+    with pytest.raises(sd.InputError, match=r"no longer in the catalogue: .* Use 'mouse/bone_marrow'"):
+        sd.tl.deconvolve(AnnData(np.ones((1, 3))), "mouse/bone marrow ckit")
 
 
 def test_without_the_files_the_error_gives_every_address_and_the_folder(served, tmp_path):
@@ -148,23 +135,23 @@ def test_an_unknown_name_or_none_gets_the_nearest_names(served, given, nearest):
 def test_a_file_goes_before_a_name_and_a_missing_file_is_no_name(served, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "human").mkdir()
-    means(["mine", "yours"]).to_csv(tmp_path / "human/blood")
+    means(SPLEEN).iloc[:, :2].set_axis(["mine", "yours"], axis=1).to_csv(tmp_path / "human/blood")
     assert find_signature("human/blood").obs_names.tolist() == ["mine", "yours"]
     with pytest.raises(sd.InputError, match="does not exist"):
         find_signature("human/blood.csv")
 
 
-def test_every_real_file_loads_and_can_be_saved(cached, tmp_path):
-    table = sd.datasets.catalogue()
-    names = [name for name, files in table["file"].items() if all((cached / f).exists() for f in files.split(" | "))]
-    assert len(names) == 3 + 12 + 11
-    for name in names:
-        find_signature(name).write_h5ad(tmp_path / "signature.h5ad")
-        signature = anndata.read_h5ad(tmp_path / "signature.h5ad")
-        assert (components(signature).X >= 0).all()
-        assert signature.uns["params"]["citation"] == table.loc[name, "citation"]
-        is_tumour = name in ("human/breast_cancer", "human/melanoma", "human/glioblastoma")
-        assert list(signature.uns.get("malignant", [])) == ["Malignant cell"] * is_tumour
+@pytest.mark.parametrize("name", ["human/glioblastoma", "human/heart", "human/liver", "mouse/blood"])
+def test_a_real_reference_can_be_saved_and_its_lineages_agree_with_its_markers(cached, tmp_path, name):
+    find_signature(name).write_h5ad(tmp_path / "signature.h5ad")
+    signature = anndata.read_h5ad(tmp_path / "signature.h5ad")
+    assert (components(signature).X >= 0).all()
+    assert signature.uns["params"]["citation"] == sd.datasets.catalogue().loc[name, "citation"]
+    assert list(signature.uns["malignant"]) == ["Malignant cell"] * (name in CANCERS)
+    by_markers = sd.Priors().name_lineages(signature.X, signature.var_names.to_numpy())
+    is_named = by_markers != "other"
+    assert is_named.mean() > 0.6
+    assert (by_markers == signature.obs["lineage"])[is_named].mean() > 0.8
 
 
 def test_a_combined_reference_is_kept_and_survives_a_bad_copy(cached):

@@ -1,21 +1,15 @@
-import hashlib
-
 import numpy as np
 import pytest
 
 from scdeconv import InputError, datasets
-from scdeconv.datasets import _catalogue, _published
+from scdeconv.datasets import _published
 
 MATRIX = b'"","B cell","T cell"\n"Cd19",9.5,0\n"Cd3e",0,8.25\n'
 
 
 @pytest.fixture
-def lung(served, monkeypatch):
-    entry = _catalogue.entries()["mouse/tissue_immucc_lung"]._replace(sha256=hashlib.sha256(MATRIX).hexdigest())
-    monkeypatch.setitem(_catalogue.entries(), entry.name, entry)
-    (path := served / entry.address).parent.mkdir(parents=True)
-    path.write_bytes(MATRIX)
-    return path
+def lung(publish):
+    return publish("Lung.sig.matrix.csv", lambda path: path.write_bytes(MATRIX))
 
 
 def test_a_matrix_is_downloaded_once(lung):

@@ -1,6 +1,6 @@
 """Public references by name, the two papers' matrices, and example cells that need no network."""
 
-from scdeconv.datasets._catalogue import catalogue
+from scdeconv.datasets._catalogue import catalogue, download
 from scdeconv.datasets._find import SignatureSource as SignatureSource
 from scdeconv.datasets._find import find_signature as find_signature
 from scdeconv.datasets._find import is_name as is_name
@@ -10,6 +10,7 @@ from scdeconv.datasets._published import refges, seq_immucc, seq_immucc_genes, t
 
 __all__ = [
     "catalogue",
+    "download",
     "pbmc",
     "reference",
     "refges",

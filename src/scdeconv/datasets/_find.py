@@ -12,7 +12,7 @@ from scdeconv import _slots
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError
 from scdeconv._reference.combining import combine_signatures
-from scdeconv.datasets._catalogue import find_name, unknown_name
+from scdeconv.datasets._catalogue import find_name
 from scdeconv.datasets._load import reference
 from scdeconv.io import as_signature
 
@@ -37,9 +37,7 @@ def find_signature(signature: SignatureSource | None, bulk: AnnData | None = Non
         found = [find_signature(one, scale=scale) for one in signature]
         return found[0] if len(found) == 1 else combine_signatures(found)
     if is_name(signature):
-        if find_name(text := str(signature)) is None:
-            raise unknown_name(text, f"{text!r} is neither a file nor the name of a public reference")
-        return reference(text)
+        return reference(find_name(str(signature), "is neither a file nor the name of a public reference"))
     return as_signature(signature, scale=scale)
 
 

@@ -2,11 +2,9 @@
 
 from anndata import AnnData
 
-from scdeconv.datasets._catalogue import fetch, find_name, sources_of, unknown_name
-from scdeconv.datasets._from_file import from_file
-from scdeconv.datasets._from_recipe import from_recipe
+from scdeconv.datasets._cache import cached_reference
+from scdeconv.datasets._catalogue import download, find_name
 from scdeconv.datasets._published import paper_loaders
-from scdeconv.datasets._recipes import RECIPES
 
 
 def reference(name: str) -> AnnData:
@@ -21,8 +19,9 @@ def reference(name: str) -> AnnData:
 
     Returns
     -------
-    The signature, with the study's clusters as the states of its types. `obs["malignant"]` marks a tumour's own
-    cells, and `uns["malignant"]` lists their labels. `uns["params"]["citation"]` is the work to cite.
+    The signature. `obs` has each type's `cell_type_ontology_term_id` and `lineage`, and marks a tumour's own cells as
+    `malignant` and profiles of `nuclei`. `uns["states"]` lists the finer states of the types, `uns["malignant"]` the
+    malignant labels, and `uns["params"]["citation"]` the works to cite. The labels are model-labelled.
 
     Examples
     --------
@@ -32,10 +31,6 @@ def reference(name: str) -> AnnData:
     >>> sd.datasets.reference("human/breast_cancer").uns["malignant"]  # doctest: +SKIP
     ['Malignant cell']
     """
-    if (known := find_name(str(name))) is None:
-        raise unknown_name(str(name), f"There is no public reference called {name!r}")
-    if loader := paper_loaders().get(known):
-        return loader()
-    sources = sources_of(known)
-    paths = fetch(sources)
-    return from_recipe(known, paths) if known in RECIPES else from_file(sources[0], paths[0])
+    known = find_name(name)
+    loader = paper_loaders().get(known)
+    return loader() if loader else cached_reference(known, download(known))

@@ -7,10 +7,10 @@ from functools import partial
 from anndata import AnnData
 
 from scdeconv._genes import gene_symbols
-from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, listed
 from scdeconv._signature import NO_TISSUE, assemble
-from scdeconv.datasets._catalogue import Entry, entries, fetch
+from scdeconv.datasets._catalogue import download
+from scdeconv.datasets._tables import sources_of
 from scdeconv.io import read_signature
 
 TISSUES = ("blood", "bone marrow", "kidney", "liver", "lung", "mammary gland", "muscle", "small intestine", "spleen")
@@ -36,10 +36,11 @@ def tissue_immucc(tissue: str) -> AnnData:
     'Lung.sig.matrix.csv'
     >>> signature = sd.datasets.tissue_immucc("lung")  # doctest: +SKIP
     """
-    spellings = {_letters(name): key for key in TISSUES for name in (key, _tissue_entry(key).file.partition(".sig")[0])}
+    stems = {key: sources_of(_tissue_name(key))[0].file.partition(".sig")[0] for key in TISSUES}
+    spellings = {_letters(name): key for key, stem in stems.items() for name in (key, stem)}
     if (known := spellings.get(_letters(tissue))) is None:
         raise InputError(f"There is no published matrix for tissue={tissue!r}. Use one of {listed(TISSUES, 9)}.")
-    return _signature(_tissue_entry(known), scale="log2p1", method="nu_svr", tissue=known)
+    return _signature(_tissue_name(known), method="nu_svr", tissue=known)
 
 
 def seq_immucc() -> AnnData:
@@ -56,7 +57,7 @@ def seq_immucc() -> AnnData:
     'SignatureMatrix.rnaseq.csv'
     >>> signature = sd.datasets.seq_immucc()  # doctest: +SKIP
     """
-    return _signature(entries()["mouse/seq_immucc"], scale="linear", method="nu_svr")
+    return _signature("mouse/seq_immucc", method="nu_svr")
 
 
 def refges() -> AnnData:
@@ -73,7 +74,7 @@ def refges() -> AnnData:
     'Pre.reference.csv'
     >>> signature = sd.datasets.refges()  # doctest: +SKIP
     """
-    return _signature(entries()["human/refges"], scale="log2", method="epsilon_svr")
+    return _signature("human/refges", method="epsilon_svr")
 
 
 def seq_immucc_genes() -> list[str]:
@@ -113,20 +114,21 @@ def tissue_immucc_genes() -> list[str]:
 
 def paper_loaders() -> dict[str, Callable[[], AnnData]]:
     """Return the function that stands behind each of the matrices' names in the catalogue."""
-    by_tissue = {_tissue_entry(tissue).name: partial(tissue_immucc, tissue) for tissue in TISSUES}
+    by_tissue = {_tissue_name(tissue): partial(tissue_immucc, tissue) for tissue in TISSUES}
     return {**by_tissue, "mouse/seq_immucc": seq_immucc, "human/refges": refges}
 
 
-def _tissue_entry(tissue: str) -> Entry:
-    return entries()["mouse/tissue_immucc_" + tissue.replace(" ", "_")]
+def _tissue_name(tissue: str) -> str:
+    return "mouse/tissue_immucc_" + tissue.replace(" ", "_")
 
 
 def _letters(name: str) -> str:
     return re.sub("[^a-z]", "", str(name).lower())
 
 
-def _signature(entry: Entry, *, scale: Scale, method: str, tissue: str = NO_TISSUE) -> AnnData:
-    table = read_signature(*fetch([entry]), scale=scale)
+def _signature(name: str, *, method: str, tissue: str = NO_TISSUE) -> AnnData:
+    (source,) = sources_of(name)
+    table = read_signature(*download(name), scale=source.scale)  # type: ignore[arg-type]
     obs = table.obs[["cell_type"]].assign(tissue=tissue)
-    facts = {"name": entry.name, "citation": entry.citation, "file": entry.file}
-    return assemble(table.X, obs, table.var, scale=scale, platform=entry.platform, method=method, **facts)
+    facts = {"name": name, "citation": source.citation, "file": source.file}
+    return assemble(table.X, obs, table.var, scale=source.scale, platform=source.platform, method=method, **facts)

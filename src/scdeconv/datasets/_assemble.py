@@ -1,0 +1,101 @@
+"""A reference from its recipe: pool each file's clusters by label, combine the files, and gather labels into types."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scdeconv._measurement import count_step
+from scdeconv._reference.combining import CURATED, ONTOLOGY_TERM, combine_signatures
+from scdeconv._reference.combining_consensus import membership
+from scdeconv._signature import NO_TISSUE, STANDARD_ERROR, Platform, assemble, set_states
+from scdeconv.datasets._clusters import read_clusters
+from scdeconv.datasets._tables import Source, ancestry, borrowed_by, cell_types, clusters, recipes, sources_of
+
+MALIGNANT = "Malignant cell"
+
+
+def assemble_reference(name: str, paths: list[Path]) -> AnnData:
+    """Return a reference of the catalogue, given the paths of its files."""
+    sources, chosen = sources_of(name), choose_clusters(name)
+    studies = [
+        _pool_clusters(source, path, chosen[chosen["file"] == source.file])
+        for source, path in zip(sources, paths, strict=True)
+    ]
+    states = combine_signatures(studies, check_labels=False) if len(studies) > 1 else studies[0]
+    labels = chosen.drop_duplicates("state").set_index("state")["label"]
+    signature = _gather_types(states[labels.index], labels, recipes()[name].abundance)
+    citation = " | ".join(dict.fromkeys(source.citation for source in sources))
+    signature.uns["params"] |= {"name": name, "citation": citation, "file": " | ".join(path.name for path in paths)}
+    return signature
+
+
+def choose_clusters(name: str) -> pd.DataFrame:
+    """Return the clusters that a reference uses, each with the `label` that gathers it and the name of its `state`."""
+    own, borrowed = recipes()[name], borrowed_by(name)
+    wanted = [label for recipe in (own, *borrowed) for label in recipe.labels or ()]
+    parts = [_clusters_under(wanted, own.files, keep_others=own.labels is None)]
+    parts += [_clusters_under(part.labels or (), set(part.files) - set(own.files)) for part in borrowed]
+    chosen = pd.concat(parts)
+    rank = {label: place for place, label in enumerate(wanted)}
+    chosen = chosen.sort_values("label", key=lambda labels: labels.map(rank), na_position="first", kind="stable")
+    # A tumour's clusters are mostly of one patient each, so their mean would be like none of them.
+    is_malignant = np.array([MALIGNANT in ancestry(label) for label in chosen["label"]])
+    return chosen.assign(state=chosen["label"] + np.where(is_malignant, [f" {n}" for n in is_malignant.cumsum()], ""))
+
+
+def _clusters_under(labels: Collection[str], files: Collection[str], *, keep_others: bool = False) -> pd.DataFrame:
+    """Relabel the files' clusters with the nearest of `labels` that they fall under."""
+    table = clusters()[clusters()["file"].isin(files)]
+    nearest = table["label"].map(lambda own: next((label for label in ancestry(own) if label in labels), None))
+    return table.assign(label=nearest.fillna(table["label"]) if keep_others else nearest).dropna(subset="label")
+
+
+def _pool_clusters(source: Source, path: Path, chosen: pd.DataFrame) -> AnnData:
+    """Return one file as a signature with a row for each state, per million."""
+    means = read_clusters(path, source.scale).loc[chosen["cluster"]]
+    values = means.to_numpy()
+    totals = np.where(chosen["total"].isna(), values.sum(axis=1), chosen["total"])
+    steps = np.array([[count_step(row)] for row in values])
+    errors = np.sqrt(steps * (values + steps))
+    rows = chosen.assign(cell_type=chosen["state"], rna_content=totals if source.per_cell else np.nan)
+    per_million = 1e6 / totals[:, None]
+    return _pool(rows, values * per_million, errors * per_million, pd.DataFrame(index=means.columns), source.platform)
+
+
+def _gather_types(states: AnnData, labels: pd.Series, abundance: dict[str, float] | None) -> AnnData:
+    """Make each type of its states. A state that is alone of its type lends the type its own name."""
+    types = labels.map(lambda label: ancestry(label)[-1])
+    has_siblings = types.duplicated(keep=False).to_numpy()
+    rows = states.obs.assign(cell_type=types.where(has_siblings, labels), state=labels.index, tissue=NO_TISSUE)
+    values, errors = np.asarray(states.X), np.asarray(states.layers[STANDARD_ERROR])
+    signature = _pool(rows, values, errors, states.var.copy(), states.uns["platform"])
+    signature.obs = signature.obs.assign(
+        **_facts(signature.obs_names), lineage_source=CURATED, malignant=signature.obs_names == MALIGNANT
+    )
+    signature.uns["malignant"] = [MALIGNANT] * signature.obs["malignant"].any().item()
+    if signature.uns["malignant"]:  # which normal cells it is like
+        signature.obs.loc[MALIGNANT, "lineage"] = _facts(labels[types == MALIGNANT])["lineage"][0]
+    set_states(signature, rows.assign(**_facts(labels))[has_siblings], values[has_siblings], errors[has_siblings])
+    return signature
+
+
+def _facts(labels: Collection[str]) -> dict[str, np.ndarray]:
+    facts = cell_types().loc[list(labels)]
+    return {"lineage": facts["lineage"].to_numpy(), ONTOLOGY_TERM: facts["term"].to_numpy()}
+
+
+def _pool(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray, var: pd.DataFrame, platform: Platform) -> AnnData:
+    """Return the signature of the rows' `cell_type`, in which each row has as many cells."""
+    codes, names = pd.factorize(rows["cell_type"])
+    rna = rows["rna_content"].fillna(1).to_numpy()
+    shares = membership(codes, rna / np.bincount(codes, rna)[codes])
+    summaries = {"rna_content": "mean", "rna_content_sd": "mean", "nuclei": "all"}
+    obs = rows.groupby(codes).agg({name: how for name, how in summaries.items() if name in rows})
+    signature = assemble(
+        shares @ values, obs.assign(cell_type=names, total=1e6), var, scale="linear", platform=platform
+    )
+    signature.layers[STANDARD_ERROR] = np.sqrt(shares**2 @ errors**2)
+    return signature
