@@ -70,6 +70,8 @@ def _gather_types(states: AnnData, labels: pd.Series, abundance: dict[str, float
     types = labels.map(lambda label: ancestry(label)[-1])
     has_siblings = types.duplicated(keep=False).to_numpy()
     rows = states.obs.assign(cell_type=types.where(has_siblings, labels), state=labels.index, tissue=NO_TISSUE)
+    if abundance:
+        rows["abundance"] = labels.map(abundance)
     values, errors = np.asarray(states.X), np.asarray(states.layers[STANDARD_ERROR])
     signature = _pool(rows, values, errors, states.var.copy(), states.uns["platform"])
     signature.obs = signature.obs.assign(
@@ -92,7 +94,7 @@ def _pool(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray, var: pd.Da
     codes, names = pd.factorize(rows["cell_type"])
     rna = rows["rna_content"].fillna(1).to_numpy()
     shares = membership(codes, rna / np.bincount(codes, rna)[codes])
-    summaries = {"rna_content": "mean", "rna_content_sd": "mean", "nuclei": "all"}
+    summaries = {"rna_content": "mean", "rna_content_sd": "mean", "nuclei": "all", "abundance": "sum"}
     obs = rows.groupby(codes).agg({name: how for name, how in summaries.items() if name in rows})
     signature = assemble(
         shares @ values, obs.assign(cell_type=names, total=1e6), var, scale="linear", platform=platform
