@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -154,11 +155,11 @@ def test_a_slope_and_an_interaction_are_found():
     assert sd.tl.compare(bulk, "arm", formula="visit * arm + age")["term"].unique().tolist() == ["arm", "visit:arm"]
 
 
-def test_numbers_are_a_slope_whatever_their_name_unless_categorical():
+def test_numbers_are_groups_or_a_slope_as_asked():
     bulk = visits()
-    bulk.obs["batch"], bulk.obs["level"] = bulk.obs["visit"], bulk.obs["visit"].astype("category")
-    assert sd.tl.compare(bulk, "batch")["p_value"].equals(sd.tl.compare(bulk, "visit")["p_value"])
-    assert sd.tl.compare(bulk, "level", reference=3)["group"].unique().tolist() == ["0", "1", "2"]
+    bulk.obs["years"] = bulk.obs["visit"] / 2
+    assert sd.tl.compare(bulk, "slope(visit)")["p_value"].equals(sd.tl.compare(bulk, "years")["p_value"])
+    assert sd.tl.compare(bulk, "C(years)")["p_value"].equals(sd.tl.compare(bulk, "visit")["p_value"])
 
 
 @pytest.mark.parametrize("name", ["Patient ID", "subject", "donor_id"])
@@ -252,3 +253,136 @@ def test_a_type_that_a_tissue_lacks_is_no_difference(cells, format_1):
         del bulk.uns["fractions"]["format_version"]
     table = sd.tl.compare(bulk, "tissue")
     assert table.loc[table["p_value"].isna(), "cell_type"].tolist() == ["B"]
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_repeated_samples_are_noticed_whatever_their_column_is_called(as_text):
+    bulk = visits()
+    expected = sd.tl.compare(bulk, "arm")
+    donors = bulk.obs.pop("donor")
+    bulk.obs["decade"], bulk.obs["plate"] = (bulk.obs["age"] // 10).astype(int), list("abcde") * 16
+    bulk.obs["code"] = "P" + donors.astype(str) if as_text else donors
+    pd.testing.assert_frame_equal(table := sd.tl.compare(bulk, "arm"), expected)
+    assert table.attrs["donor_key"] == "code"
+
+
+def test_the_donor_is_preferred_to_a_biopsy_that_was_sequenced_twice():
+    twice = ad.concat([visits(n_visits=2)] * 2, index_unique="_")
+    twice.obs["biopsy"] = [name.partition("_")[0] for name in twice.obs_names]
+    twice.obs["who"] = twice.obs.pop("donor")
+    assert sd.tl.compare(twice, "arm").attrs["donor_key"] == "who"
+
+
+def test_pairs_are_noticed_by_their_layout_where_they_are_not_alike():
+    bulk = study(who=[f"p{k}" for k in range(20)] * 2)
+    assert sd.tl.compare(bulk, "group")["n_donors"].max() == 20
+
+
+def test_a_few_large_sets_within_the_groups_are_asked_about():
+    bulk = visits(4, 10)
+    bulk.obs = bulk.obs.rename(columns={"donor": "cage"})
+    with pytest.raises(sd.InputError, match="donor_key='cage'.*donor_key=None"):
+        sd.tl.compare(bulk, "arm")
+    assert sd.tl.compare(bulk, "visit").attrs["donor_key"] is None
+
+
+def test_ages_scores_and_batches_are_no_donors():
+    rng = np.random.default_rng(0)
+    batch, score = rng.integers(4, size=40), rng.integers(20, size=40) / 8
+    folds = rng.lognormal(0, 1, (4, 6))[batch] * np.exp(np.outer(score, [1, 0, 0, 0, 0, 0]))
+    bulk = study(folds=folds, batch=batch, score=score, age=rng.integers(40, 70, 40))
+    assert sd.tl.compare(bulk, "group").attrs["donor_key"] is None
+
+
+@pytest.mark.parametrize("codes", [[1, 2, 3], [1.0, 2.0, 3.0], [2019, 2020, 2023]])
+def test_batches_coded_as_numbers_are_groups(codes):
+    batch = np.repeat([0, 1, 2, 0, 1, 2], [18, 4, 18, 4, 32, 4])
+    bulk = study((40, 40), np.where(np.outer(batch == 1, [1, 0, 0, 0, 0, 0]), 4, 1), batch=np.array(codes)[batch])
+    assert changed(sd.tl.compare(bulk, "group", covariates="slope(batch)")) == [["b", "B"]]
+    assert changed(sd.tl.compare(bulk, "group", covariates="batch")) == []
+    assert changed(sd.tl.compare(bulk, formula="~ group + batch")) == [[f"{codes[1]:.0f}", "B"]]
+    assert sd.tl.compare(bulk, "batch", reference=codes[1])["reference"][0] == f"{codes[1]:.0f}"
+
+
+def test_the_ages_of_a_few_donors_are_a_slope():
+    bulk = visits(8)
+    bulk.obs["age"] = bulk.obs["age"].round()
+    assert set(sd.tl.compare(bulk, formula="~ arm + age")["group"]) == {"drug", "age"}
+
+
+def test_spaces_around_a_label_do_not_count_and_a_blank_is_missing():
+    bulk = visits()
+    expected = sd.tl.compare(bulk[:-1], "arm")
+    bulk.obs["donor"] = [f"d{donor}{' ' * (k % 2)}" for k, donor in enumerate(bulk.obs["donor"])]
+    bulk.obs["arm"] = [*(arm + " " * (k % 3) for k, arm in enumerate(bulk.obs["arm"][:-1])), " "]
+    pd.testing.assert_frame_equal(sd.tl.compare(bulk, "arm"), expected)
+
+
+def test_labels_that_differ_only_in_case_are_refused_unless_asked_for():
+    bulk = study(genotype=["Aa", "aa"] * 20)
+    for arguments in ({"groupby": "genotype"}, {"groupby": "group", "covariates": "genotype"}):
+        with pytest.raises(sd.InputError, match="'Aa', 'aa'"):
+            sd.tl.compare(bulk, **arguments)
+    assert sd.tl.compare(bulk, "C(genotype)")["group"][0] == "aa"
+
+
+def test_the_change_in_share_is_the_t_test_on_the_fractions():
+    bulk = study(folds=np.repeat([[1] * 6, [1, 3, 1, 1, 1, 1]], 20, axis=0))
+    row, shares = sd.tl.compare(bulk, "group").iloc[0], bulk.obsm["fractions"]["B"]
+    expected = stats.ttest_ind(shares[20:], shares[:20])
+    assert row["share_change"] == pytest.approx(row["mean"] - row["mean_reference"])
+    np.testing.assert_allclose(
+        row[["share_p_value", "share_lower", "share_upper"]].tolist(),
+        [expected.pvalue, *expected.confidence_interval()],
+    )
+    assert row["share_p_value"] < 1e-6 < 0.05 < row["p_value"]
+    assert row["relative_to"] == "unchanged types"
+
+
+def test_where_most_types_change_no_baseline_is_claimed():
+    bulk = study(folds=np.repeat([[1] * 6, [0.25, 0.5, 1, 2, 4, 8]], 20, axis=0))
+    with pytest.warns(sd.ScdeconvWarning, match="no baseline"):
+        table = sd.tl.compare(bulk, "group")
+    logs = np.log2(bulk.obsm["fractions"])
+    np.testing.assert_allclose(table["log2_fold_change"], logs[20:].mean() - logs[:20].mean())
+    assert set(table["relative_to"]) == {"whole sample"}
+    assert not table["in_baseline"].any()
+    assert set(sd.tl.compare(bulk, "group", reference_type="CD8")["relative_to"]) == {"CD8"}
+
+
+@pytest.fixture(scope="module")
+def without_b(simulate_cells):
+    """Samples that have no B cells, and a signature that has. One arm has thrice the monocytes."""
+    cells = simulate_cells(types=("B", "NK", "Mono", "CD4", "CD8"), n_genes=600)
+    amounts = np.random.default_rng(0).lognormal(0, 0.3, (40, 5)) * np.repeat([[0, 1, 1, 1, 1], [0, 1, 3, 1, 1]], 20, 0)
+    table = pd.DataFrame(amounts / amounts.sum(axis=1, keepdims=True), columns=cells.obs["cell_type"].cat.categories)
+    bulk = sd.pp.pseudobulk(cells, proportions=table, donor_key=None)
+    bulk.obs["arm"] = np.repeat(["a", "b"], 20)
+    cells.obs["lineage"] = cells.obs["cell_type"].astype(str).replace({"CD4": "T", "CD8": "T"})
+    return bulk, sd.tl.build_signature(cells), sd.tl.build_signature(cells, groupby="lineage", state_key="cell_type")
+
+
+def test_a_type_that_may_be_absent_throughout_is_not_tested(without_b):
+    bulk = sd.tl.deconvolve(*without_b[:2], copy=True)
+    table = sd.tl.compare(bulk, "arm")
+    assert table.loc[table["p_value"].isna(), "cell_type"].tolist() == ["B"]
+    assert changed(table) == [["b", "Mono"]]
+    assert "may be absent throughout: 'B'" in " ".join(table.attrs["notes"])
+    assert sd.tl.compare(bulk, "arm", groups={"Lymphoid": ["B", "NK"]})["p_value"].notna().all()
+
+
+def test_a_type_that_is_said_to_be_present_is_tested():
+    bulk = study()
+    bulk.obsm["fractions_lower"] = bulk.obsm["fractions"].assign(DC=0)
+    assert sd.tl.compare(bulk, "group")["p_value"].count() == 5
+    assert sd.tl.compare(bulk, "group", present="DC")["p_value"].count() == 6
+    with pytest.raises(sd.InputError, match="present= names 'pDC'"):
+        sd.tl.compare(bulk, "group", present=["pDC"])
+
+
+@pytest.mark.parametrize("level", ["type"])
+def test_joined_results_give_the_table_of_the_whole(without_b, level):
+    bulk = sd.tl.deconvolve(without_b[0], without_b[2], copy=True)
+    table = sd.tl.compare(bulk, "arm", level=level)
+    pd.testing.assert_frame_equal(sd.tl.compare(ad.concat([bulk[:15], bulk[15:]]), "arm", level=level), table)
+    assert ("CD4" in set(table["cell_type"])) == (level == "state")

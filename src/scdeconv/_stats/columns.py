@@ -1,11 +1,14 @@
 """How a column of the sample sheet is read: as groups, or as numbers with a slope."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from scdeconv._messages import InputError, listed
-from scdeconv._stats.formula import Variable
+from scdeconv._stats.formula import FUNCTIONS, Variable
 
 _FEW_VALUES = 12
 
@@ -15,6 +18,18 @@ def check_column(obs: pd.DataFrame, name: object, argument: str) -> str:
     if str(name) not in obs:
         raise InputError(f"obs has no column {name!r}. Set {argument}= to one of: {listed(obs, 30)}.")
     return str(name)
+
+
+def as_variable(obs: pd.DataFrame, name: object, argument: str) -> Variable:
+    """Read an argument that names a column, bare or as in `slope(dose)`."""
+    if str(name) not in obs and (call := re.fullmatch(rf"({FUNCTIONS})\((.+)\)", str(name))):
+        return Variable(check_column(obs, call[2], argument), call[1])
+    return Variable(check_column(obs, name, argument))
+
+
+def as_groups(column: pd.Series) -> str:
+    """Return the `groupby` that tests a column as groups, whatever it holds."""
+    return f"C({column.name})" if is_numeric_dtype(column) else str(column.name)
 
 
 def as_label(value: object) -> str:
@@ -28,6 +43,11 @@ def tidy_labels(column: pd.Series) -> pd.Series:
     merged, names = pd.factorize(np.array([as_label(name) or None for name in labels.categories], dtype=object))
     tidy = pd.Categorical.from_codes(np.append(merged, -1)[labels.codes], names)
     return pd.Series(tidy, column.index, name=column.name)
+
+
+def is_complete(obs: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """Return the mask of the rows that have a value in all these columns."""
+    return np.all([tidy_labels(obs[name]).notna() for name in columns], axis=0)
 
 
 def check_spelling(labels: pd.Series, remedy: str = "") -> None:
@@ -49,7 +69,7 @@ def read_variable(
     if variable.function == "C" or not (is_amount or variable.function):
         labels = tidy_labels(column)
         if not variable.function:
-            check_spelling(labels, f" If not, write 'C({variable})' in formula=.")
+            check_spelling(labels, f" If not, write the column as 'C({variable})'.")
         return pd.Categorical(labels)
     is_log = variable.function.startswith("log")
     if not is_numeric_dtype(column) or (is_log and (column <= 0).any()):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._stats.columns import as_label, check_column, read_variable, tidy_labels
+from scdeconv._stats.columns import as_label, as_variable, is_complete, read_variable
 from scdeconv._stats.donors import code_donors, named_donor_key, notice_donors
 from scdeconv._stats.formula import Term, Variable, parse_formula
 from scdeconv._stats.linear import LinearModel
@@ -76,9 +76,10 @@ def build_design(
     shares: pd.DataFrame | None = None,
 ) -> Design:
     """Read the arguments that the tests share. Repeated samples are noticed by their `shares`, one row for each."""
-    obs, groupby = obs.rename(columns=str).infer_objects(), None if groupby is None else str(groupby)
+    obs = obs.rename(columns=str).infer_objects()
     terms, tested = _choose_terms(obs, groupby, formula, covariates)
-    used = fitted & np.all([tidy_labels(obs[column]).notna() for column in _columns(terms)], axis=0)
+    groupby = None if groupby is None else as_variable(obs, groupby, "groupby").column
+    used = fitted & is_complete(obs, _columns(terms))
     notes = []
     if not used.all():
         notes.append(f"Left out {(~used).sum():,} with no fit, group or covariate: {listed(obs.index[~used])}.")
@@ -87,7 +88,7 @@ def build_design(
     if donor_key == "auto" and named is None and shares is not None:
         donor_key = notice_donors(obs, _columns(terms), _columns(tested), shares.to_numpy()[used])
         if donor_key:
-            notes.append(f"Samples with the same {donor_key!r} are alike. If they are no repeats, set donor_key=None.")
+            notes.append(f"Samples with the same {donor_key!r} look like repeats. If they are not, set donor_key=None.")
     else:
         donor_key = named
     donors = code_donors(obs, donor_key, notes)
@@ -118,6 +119,20 @@ def build_design(
     return design
 
 
+def covariate_columns(obs: pd.DataFrame, covariates: str | Sequence[str] | None) -> list[str]:
+    """Return the columns of `obs` that `covariates` speak of."""
+    return _columns(_covariate_terms(obs.rename(columns=str), covariates))
+
+
+def covariate_matrix(obs: pd.DataFrame, covariates: str | Sequence[str] | None, notes: list[str]) -> np.ndarray:
+    """Return the model matrix of independent samples' covariates, without the intercept."""
+    if not (terms := _covariate_terms(obs, covariates)):
+        return np.empty((len(obs), 0))
+    matrix = _model_matrix(terms, _read_variables(obs.infer_objects(), terms, None, np.arange(len(obs)), notes))[0]
+    varies = np.ptp(matrix, axis=0) > 0
+    return (matrix - matrix.mean(axis=0))[:, varies] / matrix.std(axis=0)[varies]
+
+
 def _choose_terms(
     obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: str | Sequence[str] | None
 ) -> tuple[list[Term], list[Term]]:
@@ -126,16 +141,20 @@ def _choose_terms(
         raise InputError(f"Say what to test: set groupby= to one of {listed(obs, 30)}, or give formula=.")
     terms = [] if formula is None else parse_formula(formula, obs.columns)
     tested = terms
+    adjusted = _covariate_terms(obs, covariates)
     if groupby is not None:
-        groupby = check_column(obs, groupby, "groupby")
-        if not (tested := [term for term in terms if any(variable.column == groupby for variable in term)]):
-            tested = [(Variable(groupby),)]
+        own = as_variable(obs, groupby, "groupby")
+        if own.column in _columns(adjusted):
+            raise InputError(f"{own.column!r} cannot be told from itself. Drop it from covariates=.")
+        if not (tested := [term for term in terms if own.column in _columns([term])]):
+            tested = [(own,)]
             terms = tested + terms
-    names = [covariates] if isinstance(covariates, str) else [] if covariates is None else covariates
-    adjusted = [(Variable(check_column(obs, name, "covariates")),) for name in names]
-    if (Variable(str(groupby)),) in adjusted:
-        raise InputError(f"{groupby!r} cannot be told from itself. Drop it from covariates=.")
     return list(dict.fromkeys(terms + adjusted)), tested
+
+
+def _covariate_terms(obs: pd.DataFrame, covariates: str | Sequence[str] | None) -> list[Term]:
+    names = [covariates] if isinstance(covariates, str) else [] if covariates is None else covariates
+    return list(dict.fromkeys((as_variable(obs, name, "covariates"),) for name in names))
 
 
 def _columns(terms: list[Term]) -> list[str]:
@@ -156,9 +175,7 @@ def _read_variables(
         if has_numbers and not variable.function:
             is_groups = isinstance(values[variable], pd.Categorical)
             taken, other, function = ("groups", "a slope", "slope") if is_groups else ("a slope", "groups", "C")
-            notes.append(
-                f"{column.name!r} is taken as {taken}. For {other}, write '{function}({variable})' in formula=."
-            )
+            notes.append(f"{column.name!r} is taken as {taken}. For {other}, write it as '{function}({variable})'.")
     return values
 
 
@@ -174,7 +191,7 @@ def _check_levels(values: pd.Categorical | np.ndarray, name: str, *, each_repeat
     if each_repeats and (sizes < 2).any():
         raise InputError(
             f"A group needs two fitted samples, and in {name!r} these have one: {listed(sizes.index[sizes < 2])}. "
-            f"Leave them out, or merge them into larger groups. For a slope over numbers, set formula='slope({name})'."
+            f"Leave them out, or merge them into larger groups. For a slope over numbers, write it as 'slope({name})'."
         )
 
 

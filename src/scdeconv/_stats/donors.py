@@ -13,6 +13,7 @@ from scdeconv._stats.linear import ROUNDING, reduced_svd
 
 _FEW_DONORS = 5
 _FEWEST_SETS = 4  # two in each of two groups
+_MANY_SETS = 10
 #: P-values. A column of numbers must be clearly alike, as most such columns are ages and the like.
 _ALIKE, _CLEARLY_ALIKE = 0.05, 0.001
 
@@ -29,7 +30,7 @@ def named_donor_key(obs: pd.DataFrame, donor_key: str | None, tested: Iterable[s
 
 
 def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str], shares: np.ndarray) -> str | None:
-    """Return the column whose samples are most clearly alike in composition, beyond what the `model` columns explain.
+    """Return the column whose samples are alike in composition, beyond what the `model` columns explain.
 
     Many small sets of such samples are donors. A few large ones may be batches or subtypes. They matter only if each
     lies within one tested group, and then the user is asked.
@@ -37,11 +38,16 @@ def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str]
     sets = {name: codes for name in obs if name not in model and (codes := _repeats(obs[name])) is not None}
     if not sets:
         return None
-    residuals = _residuals(shares, pd.get_dummies(obs[list(model)]).assign(_intercept=1).to_numpy(dtype=float))
+    residuals = _residuals(shares, pd.get_dummies(obs[list(model)].assign(_intercept=1)).to_numpy(dtype=float))
     p_values = pd.Series({name: _alike(residuals, codes) for name, codes in sets.items()}).sort_values(kind="stable")
     clear = list(p_values.index[p_values < _CLEARLY_ALIKE])
     nested = [name for name in clear if any(_lies_within(sets[name], _codes(obs[column])) for column in tested)]
-    likely = [name for name in p_values.index[p_values < _ALIKE] if not is_numeric_dtype(obs[name])]
+    likely = [
+        name
+        for name, p_value in p_values.items()
+        if not is_numeric_dtype(obs[name])
+        and (p_value < _ALIKE or any(_is_planned(sets[name], _codes(obs[column])) for column in tested))
+    ]
     # Of equal sets, this asks for more of them than each has samples.
     if small := [name for name in nested + clear + likely if (np.bincount(sets[name]) ** 2).sum() <= len(obs) ** 1.5]:
         return _widest(small, sets, residuals)
@@ -89,6 +95,13 @@ def _repeats(column: pd.Series) -> np.ndarray | None:
 
 def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool(pd.Series(outer).groupby(inner).nunique().max() == 1)
+
+
+def _is_planned(codes: np.ndarray, groups: np.ndarray) -> bool:
+    """Tell whether many sets follow the tested groups, as no chance does: each is in one group, or once in each."""
+    sizes = np.bincount(codes)
+    is_paired = groups.max() < sizes.max() and len(set(zip(codes, groups, strict=True))) == len(codes)
+    return bool((sizes > 1).sum() >= _MANY_SETS and (is_paired or _lies_within(codes, groups)))
 
 
 def _widest(names: list[str], sets: dict[str, np.ndarray], residuals: np.ndarray) -> str:

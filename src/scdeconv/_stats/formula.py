@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from scdeconv._messages import InputError, listed
 
+FUNCTIONS = "C|slope|log|log2|log10"
 _MOST_PRODUCTS = 8  # each * may double the terms
 _EXAMPLE = "'~ arm * visit + age'"
 
@@ -37,7 +38,7 @@ def parse_formula(formula: str, columns: Iterable[str]) -> list[Term]:
     names = "|".join(map(re.escape, columns)) or "(?!)"
     name = rf"`(?:{names})`|(?:{names})(?![\w.])"
     token = re.compile(
-        rf"(?:np\.)?(?P<function>C|slope|log|log2|log10)\(\s*(?P<argument>{name})\s*\)"
+        rf"(?:np\.)?(?P<function>{FUNCTIONS})\(\s*(?P<argument>{name})\s*\)"
         rf"|(?P<column>{name})|(?P<operator>[-+*:/()\s]|1(?![\w.]))"
     )
     text, position, safe = formula.strip().removeprefix("~"), 0, ""

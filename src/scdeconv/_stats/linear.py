@@ -136,7 +136,7 @@ def false_discovery_rate(p_values: np.ndarray) -> np.ndarray:
 def reduced_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the singular value decomposition, without the directions that are only rounding."""
     left, singular, right = np.linalg.svd(matrix, full_matrices=False)
-    kept = singular > ROUNDING * singular[0]
+    kept = singular > ROUNDING * singular.max(initial=0)
     return left[:, kept], singular[kept], right[kept]
 
 

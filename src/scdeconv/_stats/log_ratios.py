@@ -10,6 +10,9 @@ from scdeconv._stats.linear import ROUNDING, Estimates, LinearModel, donor_corre
 DETECTION_LIMIT = 1e-4
 _MOST_ZEROS_IN_BASELINE = 0.1
 _LEAVES_BASELINE = 0.02  # a p-value
+#: In log2. A precise study sees smaller moves than this in every type, as errors of the fit pass between types.
+_MOST_DRIFT_IN_BASELINE = 0.25
+BASELINE, WHOLE_SAMPLE = "unchanged types", "whole sample"
 
 
 def check_types(shares: pd.DataFrame, reference_type: str | None) -> None:
@@ -22,7 +25,7 @@ def check_types(shares: pd.DataFrame, reference_type: str | None) -> None:
 
 
 def compare_shares(shares: pd.DataFrame, design: Design, reference_type: str | None) -> pd.DataFrame:
-    """Return a row for each tested coefficient and each column of samples x types.
+    """Return the tests of samples x types, indexed by the tested coefficient's number and the type.
 
     A type is tested in the samples where it was estimated, against the types that all of those have.
     """
@@ -33,10 +36,12 @@ def compare_shares(shares: pd.DataFrame, design: Design, reference_type: str | N
         if (present >= DETECTION_LIMIT).any().sum() > 1:
             table = _compare_present(present, design, rows, reference_type)
             tables.append(table[table.index.isin(own, level=1)])
-    index = pd.MultiIndex.from_product([range(len(design.tested)), shares.columns])
-    columns = ["log2_fold_change", "lower", "upper", "p_value", "df", "in_baseline"]
-    table = (pd.concat(tables) if tables else pd.DataFrame(columns=columns, dtype=float)).reindex(index)
-    return table.assign(in_baseline=table["in_baseline"] == 1).reset_index(drop=True)
+    if not tables:
+        raise InputError(
+            f"A ratio needs two cell types that are surely present, and there are {listed(shares)}. Sum similar types "
+            "with groups=, or name those that you know to be there as present=."
+        )
+    return pd.concat(tables)
 
 
 def _compare_present(
@@ -45,15 +50,34 @@ def _compare_present(
     shares, matrix, donors = present.to_numpy(dtype=float), design.matrix[rows], design.donors[rows]
     start = seldom_zero(shares) if reference_type is None else np.asarray(present.columns == reference_type)
     model = LinearModel(matrix, design.contrasts, donors, donor_correlation(matrix, log_ratios(shares, start), donors))
-    tables = {}
+    has_zeros, tables = (shares < DETECTION_LIMIT).any(axis=0), {}
     for k, coefficient in enumerate(design.tested):
-        estimates, baseline = compare_to_unchanged(shares, model, k, start)
-        effect, half_width = estimates.effect / coefficient.unit, estimates.half_width() / coefficient.unit
-        table = {"log2_fold_change": effect, "lower": effect - half_width, "upper": effect + half_width}
-        table |= {"p_value": estimates.p_value(), "df": np.broadcast_to(estimates.df, effect.shape)}
-        tables[k] = pd.DataFrame(table, present.columns).mask(pd.Series(np.isnan(half_width), present.columns), axis=0)
-        tables[k]["in_baseline"] = baseline
+        ratios, baseline = compare_to_unchanged(shares, model, k, start)
+        relative_to = reference_type or BASELINE
+        if reference_type is None and _drifts(ratios, baseline, n_left=start.sum() - baseline.sum()):
+            ratios, baseline = _fit(model, k, log_shares(shares), has_zeros), np.zeros_like(baseline)
+            relative_to = WHOLE_SAMPLE
+        in_share = _with_interval(_fit(model, k, shares, has_zeros), coefficient.unit, "change").add_prefix("share_")
+        table = _with_interval(ratios, coefficient.unit, "log2_fold_change").join(in_share.drop(columns="share_df"))
+        tables[k] = table.assign(in_baseline=baseline, relative_to=relative_to).set_axis(present.columns)
     return pd.concat(tables)
+
+
+def _fit(model: LinearModel, contrast: int, values: np.ndarray, has_zeros: np.ndarray) -> Estimates:
+    effect, error, df = (table[contrast] for table in model.fit(values, has_zeros))
+    return Estimates(effect, np.where(np.ptp(values, axis=0) > ROUNDING, error, np.nan), df)
+
+
+def _with_interval(estimates: Estimates, unit: float, name: str) -> pd.DataFrame:
+    effect, half_width = estimates.effect / unit, estimates.half_width() / unit
+    table = pd.DataFrame({name: effect, "lower": effect - half_width, "upper": effect + half_width})
+    return table.assign(p_value=estimates.p_value(), df=estimates.df.item()).where(table["lower"].notna(), axis=0)
+
+
+def _drifts(estimates: Estimates, baseline: np.ndarray, n_left: int) -> bool:
+    """Tell whether the baseline ran out of types that may leave it, while some in it still differ from the rest."""
+    limit = _LEAVES_BASELINE if n_left > 1 else _LEAVES_BASELINE / 10  # among few types, chance alone gets that far
+    return bool((baseline & (estimates.p_value() < limit) & (np.abs(estimates.effect) > _MOST_DRIFT_IN_BASELINE)).any())
 
 
 def seldom_zero(shares: np.ndarray) -> np.ndarray:
@@ -73,9 +97,7 @@ def compare_to_unchanged(
     """
     baseline, fewest, has_zeros = baseline.copy(), baseline.sum() // 2 + 1, (shares < DETECTION_LIMIT).any(axis=0)
     while True:
-        ratios = log_ratios(shares, baseline)
-        effect, error, df = (table[contrast] for table in model.fit(ratios, has_zeros))
-        estimates = Estimates(effect, np.where(np.ptp(ratios, axis=0) > ROUNDING, error, np.nan), df)
+        estimates = _fit(model, contrast, log_ratios(shares, baseline), has_zeros)
         candidates = np.where(baseline, np.nan_to_num(estimates.p_value(), nan=1), 1)
         if baseline.sum() <= fewest or candidates.min() > _LEAVES_BASELINE:
             return estimates, baseline
@@ -95,6 +117,12 @@ def log_ratios(shares: np.ndarray, baseline: np.ndarray) -> np.ndarray:
     n_others = baseline.sum() - baseline
     ratios = logs - ((logs @ baseline)[:, None] - logs * baseline) / np.maximum(n_others, 1)
     return ratios * ((n_others > 0) & detected.any(axis=0))
+
+
+def log_shares(shares: np.ndarray) -> np.ndarray:
+    """Return log2 of the shares, with each type's zeros set just below its low values."""
+    detected = shares >= DETECTION_LIMIT
+    return _fill_zeros(np.log2(np.where(detected, shares, 1)), detected)
 
 
 def _fill_zeros(logs: np.ndarray, detected: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from scipy import sparse
 from scdeconv import _slots
 from scdeconv._messages import InputError, listed
 from scdeconv._spots import split_slides
+from scdeconv._stats.columns import is_complete
 from scdeconv._stats.donors import named_donor_key
 
 Region: TypeAlias = Mapping[str, Any] | pd.Series | np.ndarray
@@ -50,7 +51,7 @@ def pool_spots(
     donor_key = named_donor_key(obs, donor_key, columns) or (donor_key and "auto")
     donors = [] if donor_key in (None, "auto") else [donor_key]
     slides = _name_slides(spots, key, donors)
-    used = ~fit["failed"].to_numpy(dtype=bool) & _in_region(spots, region) & obs[list(columns)].notna().all(axis=1)
+    used = ~fit["failed"].to_numpy(dtype=bool) & _in_region(spots, region) & is_complete(obs, columns)
     rows = np.flatnonzero(used)
     obs, slides = obs.iloc[rows], slides[rows]
     if (n_slides := len(set(slides))) < 2:

@@ -10,8 +10,9 @@ from anndata import AnnData
 from scdeconv import _slots, get, tl
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, silenced
-from scdeconv._reference.groups import encode
+from scdeconv._stats.columns import as_groups, tidy_labels
 from scdeconv._stats.donors import named_donor_key
+from scdeconv._study.samples import Level
 from scdeconv.pl import is_interaction
 from scdeconv.report._contents import ROWS_IN_VIEW
 
@@ -27,14 +28,17 @@ def sections(
     comparison: pd.DataFrame | None,
     groups: Grouping | None,
     key: str,
+    level: Level = "type",
 ) -> list[dict[str, Any]]:
     """Return one section for a given comparison, or else one for each column of groups, tested by itself."""
-    fractions = get.fractions(bulk, groups=groups, key=key)
+    fractions = get.fractions(bulk, groups=groups, level=level, key=key)
     named = None if isinstance(groupby, str) and groupby == "auto" else _as_list(groupby)
     for column in named or ():
         _slots.column(bulk, column, "groupby")
     if comparison is not None:
-        if not isinstance(comparison, pd.DataFrame) or not {"term", "lower", "upper"} <= set(comparison):
+        if not isinstance(comparison, pd.DataFrame) or not {"term", "lower", "upper", "share_change"} <= set(
+            comparison
+        ):
             raise InputError("comparison= takes the table that sd.tl.compare returns.")
         terms = [part for term in comparison["term"].unique() for part in (term, *term.split(":")) if part in bulk.obs]
         columns = [bulk.obs[column] for column in dict.fromkeys(terms if named is None else named)]
@@ -46,16 +50,14 @@ def sections(
     by_tissue = [name for name in bulk.obs if tissues.nunique() > 1 and _same_split(bulk.obs[name], tissues)][:1]
     found = []
     for column in _find_columns(bulk.obs, tissues) if named is None else named:
+        title, own, covariates = f"By {column}", bulk.obs[column], [name for name in by_tissue if name != column]
+        tested = as_groups(own) if own.nunique() <= _MOST_FOUND_GROUPS else column  # as it is drawn
         try:
             with silenced():  # its notes go into the page
-                test = tl.compare(
-                    bulk, column, covariates=[n for n in by_tissue if n != column], groups=groups, key=key
-                )
-            found.append(_section(f"By {column}", fractions, [bulk.obs[column]], test) | {"alone": True})
+                test = tl.compare(bulk, tested, covariates=covariates, groups=groups, level=level, key=key)
+            found.append(_section(title, fractions, [own], test) | {"alone": True})
         except InputError as error:
-            found.append(
-                _section(f"By {column}", fractions, [bulk.obs[column]], None) | {"notes": [f"Not tested. {error}"]}
-            )
+            found.append(_section(title, fractions, [own], None) | {"notes": [f"Not tested. {error}"]})
     return found
 
 
@@ -105,7 +107,8 @@ def _cards(fractions: pd.DataFrame, columns: list[pd.Series]) -> list[dict[str, 
     """Describe each type's box plots, on its own axis from 0 to 100, for as many columns as can be crossed."""
     codes, names = np.zeros(len(fractions), dtype=int), [""]
     for column in columns:
-        own, levels = encode(column.astype("category").cat.remove_unused_categories())
+        labels = tidy_labels(column).cat
+        own, levels = labels.codes.to_numpy(), list(labels.categories)
         if len(names) * len(levels) <= _MOST_GROUPS:
             codes = np.where((codes < 0) | (own < 0), -1, codes * len(levels) + own)
             levels = [f"{column.name} {level}" for level in levels] if column.dtype.kind in "iufb" else levels
@@ -136,5 +139,6 @@ def _contrasts(test: pd.DataFrame) -> list[dict[str, Any]]:
         places = np.clip(50 + 48 * ends / np.abs(ends[np.isfinite(ends)]).max(initial=1e-9), 0, 100)
         records = [row | {"places": place} for row, place in zip(rows.to_dict("records"), places, strict=True)]
         names = {"term": term, "group": group, "reference": rows["reference"].iloc[0]}
+        names["relative_to"] = " or ".join(rows["relative_to"].dropna().unique())
         contrasts.append(names | {"is_interaction": is_interaction(test, term), "rows": records})
     return contrasts
