@@ -281,7 +281,7 @@ def test_pairs_are_noticed_by_their_layout_where_they_are_not_alike():
 def test_a_few_large_sets_within_the_groups_are_asked_about():
     bulk = visits(4, 10)
     bulk.obs = bulk.obs.rename(columns={"donor": "cage"})
-    with pytest.raises(sd.InputError, match="donor_key='cage'.*donor_key=None"):
+    with pytest.raises(sd.InputError, match=r"donor_key='cage'.*donor_key=None"):
         sd.tl.compare(bulk, "arm")
     assert sd.tl.compare(bulk, "visit").attrs["donor_key"] is None
 

@@ -12,6 +12,7 @@ from scdeconv.cli._demo import demo
 from scdeconv.cli._label import label
 from scdeconv.cli._references import references, signature, validate
 from scdeconv.cli._spots import spots
+from scdeconv.cli._survival import survival
 
 app = typer.Typer(
     cls=Commands,
@@ -39,5 +40,5 @@ def _start(
     """  # noqa: D400
 
 
-for command in (demo, run, spots, compare, references, signature, deconvolve, calibrate, validate, label):
+for command in (demo, run, spots, compare, survival, references, signature, deconvolve, calibrate, validate, label):
     app.command()(command)

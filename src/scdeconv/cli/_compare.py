@@ -1,38 +1,44 @@
 """`scdeconv compare`: what differs between the samples of a result."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
 from anndata import AnnData
 from typer import Option
 
-from scdeconv import _slots, get, io, report, tl
+from scdeconv import _slots, io, report, tl
 from scdeconv._messages import InputError, listed
+from scdeconv._study.slides import is_of_spots
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
-from scdeconv.cli._options import Folder, Force, Groups, Quantity, Quiet, check_outputs, none_or
-from scdeconv.cli._outputs import RESULT_FILE, Writers, save
-from scdeconv.cli._small_files import read_groups
+from scdeconv.cli._folder import Writers, check_folder, save
+from scdeconv.cli._options import Folder
+from scdeconv.cli._study import FDR, Study, describe_tests
 
-_PRINTED = ["term", "group", "reference", "cell_type", "log2_fold_change", "lower", "upper", "p_value", "fdr"]
-_MOST_PRINTED = 20
-_FDR = 0.05
+_PRINTED = [
+    "term",
+    "group",
+    "reference",
+    "cell_type",
+    "log2_fold_change",
+    "lower",
+    "upper",
+    "p_value",
+    "fdr",
+    "share_change",
+]
 
 
 @with_option_groups
 def compare(
     console: Console,
-    result: Annotated[Path, Option(metavar="PATH", help="The folder that `scdeconv run` wrote, or its result.h5ad.")],
+    study: Study,
     out: Folder,
     groupby: Annotated[
         str | None, Option(metavar="COLUMN", help="The sample sheet's column of groups, or of numbers for a slope.")
     ] = None,
     formula: Annotated[
         str | None, Option(metavar="TEXT", help="A design in the sheet's columns, such as '~ arm * visit + age'.")
-    ] = None,
-    samples: Annotated[
-        Path | None, Option(metavar="FILE", help="A sample sheet. By default the one that the run was given.")
     ] = None,
     reference: Annotated[
         list[str] | None,
@@ -41,53 +47,47 @@ def compare(
             help="The group that the others are compared with, by default the first. Repeat it for several columns.",
         ),
     ] = None,
-    covariates: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A column to adjust for. Repeat it for each.")
+    region: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=LABEL", help="Of slides, use only the spots with this label. Repeat it for several."),
     ] = None,
-    donor_key: Annotated[
-        str, Option(metavar="COLUMN", help="The column of donors, for repeated samples; 'none' ignores them.")
-    ] = "auto",
-    reference_type: Annotated[
-        str | None, Option(metavar="LABEL", help="A cell type known not to change. By default, those that show none.")
-    ] = None,
-    groups: Groups = None,
-    quantity: Annotated[Quantity, Option(help="Compare shares of cells or of RNA.")] = "cells",
     expression: Annotated[bool, Option("--expression", help="Also test each gene in each cell type.")] = False,
-    force: Force = False,
-    quiet: Quiet = False,
 ) -> None:
     """Test which cell types and genes differ between samples."""
-    path = result / RESULT_FILE if (result / RESULT_FILE).expanduser().exists() else result
     writers: Writers[AnnData] = {
         "comparison.csv": lambda _, to: io.write_fractions(changes.set_index("cell_type"), to),
-        "comparison.html": lambda bulk, to: report.write(bulk, to, comparison=changes, groups=design["groups"]),
+        "comparison.html": lambda bulk, to: report.write(bulk, to, comparison=changes, groups=fractions["groups"]),
     }
     if expression:
         writers = {**writers, "expression.csv": lambda _, to: io.write_fractions(genes.set_index("cell_type"), to)}
-    check_outputs([out / name for name in writers], path, samples, groups, force=force)
-    if path.suffix.lower() not in (".h5ad", ".zarr"):
-        raise InputError(f"result= takes the folder that `scdeconv run` wrote, or its {RESULT_FILE}, and not {result}.")
-
-    bulk = io.read_bulk(path, samples=samples)
-    _slots.record(bulk, _slots.FRACTIONS)
-    if bulk.obs.columns.empty:
-        raise InputError("The run had no sample sheet, so there are no groups. Give one as samples=.")
+    check_folder(out, writers, console)
+    if expression and study.level == "state":
+        raise InputError("Genes are tested in types, and not in states. Leave out expression=True, or level='state'.")
+    bulk = study.read()
     if groupby is None and formula is None:
         raise InputError(f"Say what to test, with groupby= or formula=. The columns are {listed(bulk.obs, 30)}.")
-    design: dict[str, Any] = {
-        "formula": formula,
-        "donor_key": none_or(donor_key),
-        "reference": _reference_groups(reference, bulk.obs),
-        "covariates": covariates,
-        "groups": read_groups(groups, list(get.fractions(bulk, quantity=quantity))),
-    }
-    changes = tl.compare(bulk, groupby, reference_type=reference_type, quantity=quantity, **design)
+    if is_of_spots(bulk, _slots.FRACTIONS):
+        writers = {name: write for name, write in writers.items() if name != "comparison.html"}
+
+    fractions, model = study.fractions(bulk), study.model()
+    design = {"formula": formula, "reference": _reference_groups(reference, bulk.obs)} | _region(region)
+    changes = tl.compare(bulk, groupby, **design, **model, **fractions)
     changes.attrs["notes"] = [console.spell(note) for note in changes.attrs["notes"]]
-    console.tell(_describe_changes(changes))
+    console.tell(describe_tests(changes, _PRINTED))
     if expression:
+        design |= {"covariates": model["covariates"], "donor_key": model["donor_key"], "groups": fractions["groups"]}
         genes = tl.compare_expression(bulk, groupby, **design).dropna(subset="p_value").sort_values(["fdr", "p_value"])
         console.tell(_describe_genes(genes))
     save(bulk, writers, out, console)
+
+
+def _region(given: list[str] | None) -> dict[str, Any]:
+    labels: dict[str, list[str]] = {}
+    for column, equals, label in (text.partition("=") for text in given or ()):
+        if not equals:
+            raise InputError(f"Give region= as 'COLUMN=LABEL', and not as {column!r}.")
+        labels.setdefault(column, []).append(label)
+    return {"region": labels} if labels else {}
 
 
 def _reference_groups(given: list[str] | None, obs: pd.DataFrame) -> str | dict[str, str] | None:
@@ -100,19 +100,10 @@ def _reference_groups(given: list[str] | None, obs: pd.DataFrame) -> str | dict[
     raise InputError("Give reference= once, or once for each column as 'COLUMN=GROUP'.")
 
 
-def _describe_changes(changes: pd.DataFrame) -> str:
-    shown = changes[_PRINTED].sort_values("p_value", kind="stable").head(_MOST_PRINTED)
-    rest = f" The {len(shown)} with the least p-values are shown." if len(shown) < len(changes) else ""
-    return (
-        f"{shown.to_string(index=False, float_format='{:.3g}'.format, na_rep='-')}\n"
-        f"{(changes['fdr'] < _FDR).sum()} of {changes['fdr'].count()} tests have an FDR under {_FDR}.{rest}"
-    )
-
-
 def _describe_genes(genes: pd.DataFrame) -> str:
     if genes.empty:
         return "No gene could be tested in any cell type."
-    hit, change = genes["fdr"] < _FDR, genes["log2_fold_change"]
+    hit, change = genes["fdr"] < FDR, genes["log2_fold_change"]
     counts = pd.DataFrame({"genes tested": 1, "up": hit & (change > 0), "down": hit & (change < 0)})
     counts = counts.groupby([genes[name] for name in ("term", "group", "cell_type")], observed=True).sum()
-    return f"\nGenes with an FDR under {_FDR}:\n{counts.reset_index().to_string(index=False)}"
+    return f"\nGenes with an FDR under {FDR}:\n{counts.reset_index().to_string(index=False)}"

@@ -19,6 +19,7 @@ from scdeconv.pl._paired import paired
 from scdeconv.pl._signature import signature
 from scdeconv.pl._sources import sources
 from scdeconv.pl._spots import spots
+from scdeconv.pl._survival import survival
 from scdeconv.pl._volcano import volcano
 
 __all__ = [
@@ -38,5 +39,6 @@ __all__ = [
     "signature",
     "sources",
     "spots",
+    "survival",
     "volcano",
 ]

@@ -1,25 +1,34 @@
 """Which fractions, types and groups of samples a plot of a cohort shows."""
 
-from collections.abc import Iterable
-from typing import Literal
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv import _slots, get
+from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv._messages import InputError, listed
-from scdeconv._reference.groups import encode
+from scdeconv._messages import InputError, listed, logger, silenced
+from scdeconv._stats.columns import tidy_labels
+from scdeconv._study.samples import Level, Quantity, load_fractions
+from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 QUANTITIES = {"cells": "Fraction of cells", "rna": "Share of RNA"}
 NO_GROUP = "(missing)"
 _MOST_GROUPS = 40
 
 
-def estimated(bulk: AnnData, quantity: Literal["cells", "rna"], groups: Grouping | None, key: str) -> pd.DataFrame:
+def estimated(
+    bulk: AnnData, quantity: Quantity, groups: Grouping | None, key: str, level: Level = "type"
+) -> pd.DataFrame:
     """Return the fractions of the types that were estimated in any sample."""
-    shares = get.fractions(bulk, quantity=quantity, groups=groups, key=key).dropna(axis=1, how="all")
+    shares = load_fractions(bulk, key, quantity, level, groups).dropna(axis=1, how="all")
     if shares.empty:
         raise InputError("No sample has fractions to draw. sd.get.fit(bulk) says why.")
     return shares
@@ -42,7 +51,8 @@ def split(bulk: AnnData, column: str | None, argument: str = "groupby") -> tuple
     """Return each sample's group, and the groups' names."""
     if column is None:
         return np.zeros(bulk.n_obs, dtype=int), []
-    codes, names = encode(_slots.column(bulk, column, argument))
+    labels = tidy_labels(_slots.column(bulk, column, argument))
+    codes, names = labels.cat.codes.to_numpy(dtype=int), labels.cat.categories
     used, codes = np.unique(np.where(codes < 0, len(names), codes), return_inverse=True)
     if len(used) > _MOST_GROUPS:
         raise InputError(
@@ -50,3 +60,24 @@ def split(bulk: AnnData, column: str | None, argument: str = "groupby") -> tuple
             "numbers with sd.pl.covariate."
         )
     return codes, [[*names, NO_GROUP][code] for code in used]
+
+
+def shown_test(test: bool | pd.DataFrame, effect: str, run: Callable[[], pd.DataFrame]) -> pd.DataFrame | None:
+    """Read `test=`: a table that has the column `effect`, or whether to `run` the test. A plot needs no test."""
+    if isinstance(test, pd.DataFrame):
+        if not {"cell_type", effect, "fdr", "relative_to"} <= set(test) or test.empty:
+            raise InputError(f"test= takes True, False, or the table of a test that gives {effect!r}.")
+        return test
+    try:
+        with silenced():
+            return run() if test else None
+    except InputError as error:
+        logger.info(f"No test is shown. {error}")
+        return None
+
+
+def write_above(ax: Axes, text: str, x: float | None = None, **style: object) -> None:
+    """Write a test's result between a panel and its title: in the middle, or above `x`."""
+    at, place = (0.5, ax.transAxes) if x is None else (x, ax.get_xaxis_transform())
+    ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1, **style)
+    ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)

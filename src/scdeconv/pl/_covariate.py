@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,8 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
-from scdeconv.pl._canvas import (
-    INK,
-    caption,
-    point_style,
-)
+from scdeconv._study.samples import Level, Quantity
+from scdeconv.pl._canvas import INK, caption, point_style
 from scdeconv.pl._cohort import QUANTITIES, estimated
 from scdeconv.pl._colors import Palette, colors_of, type_colors
 from scdeconv.pl._panels import add_color_key, sample_colors, type_panels
@@ -31,7 +28,8 @@ def covariate(
     *,
     color: str | None = None,
     cell_types: Iterable[str] | None = None,
-    quantity: Literal["cells", "rna"] = "cells",
+    level: Level = "type",
+    quantity: Quantity = "cells",
     groups: Grouping | None = None,
     key: str = _slots.FRACTIONS,
     palette: Palette | None = None,
@@ -51,7 +49,7 @@ def covariate(
         An `obs` column whose groups get a colour and a line each.
     cell_types
         The types to draw, at most 30. By default all, or the 30 most abundant.
-    quantity, groups, key, palette
+    level, quantity, groups, key, palette
         As in :func:`fractions`.
     fig
         An empty figure or subfigure to draw in. By default a new one.
@@ -65,7 +63,7 @@ def covariate(
     >>> bulk.obs["age"] = range(20, 80, 5)
     >>> fig = sd.pl.covariate(bulk, "age")
     """
-    shares, column = estimated(bulk, quantity, groups, key), _slots.column(bulk, x, "x")
+    shares, column = estimated(bulk, quantity, groups, key, level), _slots.column(bulk, x, "x")
     numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float)
     if len(text := column[np.isnan(numbers) & column.notna()].unique()) or np.isnan(numbers).all():
         raise InputError(

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv.pl._canvas import (
-    inches,
-    set_title,
-)
+from scdeconv._messages import InputError, check_choice
+from scdeconv._study.samples import Level, Quantity
+from scdeconv.pl._canvas import inches, set_title
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated, split
 from scdeconv.pl._grid import draw_heatmap, grid
 from scdeconv.pl._rows import MOST_ROWS
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_NAMED = 60
 _MOST_SDS = 3
+_MOST_CLUSTERED = 10_000  # their distances take 400 MB
 
 
 def heatmap(
@@ -31,8 +32,10 @@ def heatmap(
     groupby: str | None = None,
     *,
     z_score: bool = False,
+    cluster: bool | Literal["samples", "types"] = False,
     cell_types: Iterable[str] | None = None,
-    quantity: Literal["cells", "rna"] = "cells",
+    level: Level = "type",
+    quantity: Quantity = "cells",
     groups: Grouping | None = None,
     key: str = _slots.FRACTIONS,
     ax: Axes | None = None,
@@ -47,9 +50,12 @@ def heatmap(
         An `obs` column that splits the samples into at most 40 groups.
     z_score
         Colour by standard deviations from each type's mean, so that changes in rare types show.
+    cluster
+        Put similar `"samples"` or `"types"` side by side, or both if true, by Ward's method. Samples stay within their
+        group, which may have 10,000. They are compared on the values drawn, and types on their z-scores.
     cell_types
         The types to draw, at most 150. By default all, or the 150 most abundant.
-    quantity, groups, key
+    level, quantity, groups, key
         As in :func:`fractions`.
     ax
         Where to draw. By default a new figure.
@@ -62,10 +68,16 @@ def heatmap(
     >>> sd.tl.deconvolve(bulk, sd.tl.build_signature(cells))
     >>> ax = sd.pl.heatmap(bulk, z_score=True)
     """
-    shares, (group_of, names) = estimated(bulk, quantity, groups, key), split(bulk, groupby)
+    shares, (group_of, names) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
     labels, note = choose_types(shares, cell_types, MOST_ROWS)
-    shares, named = shares[labels].iloc[np.argsort(group_of, kind="stable")], len(shares) <= _MOST_NAMED
-    table = (shares - shares.mean()).div(shares.std(ddof=0).replace(0, 1)).T if z_score else shares.T
+    check_choice("cluster", cluster, (False, True, "samples", "types"))
+    shares, named = shares[labels], len(shares) <= _MOST_NAMED
+    z_scores = (shares - shares.mean()).div(shares.std(ddof=0).replace(0, 1))
+    table = z_scores if z_score else shares
+    parts = [part for _, part in table.groupby(group_of)]
+    table = pd.concat([part.iloc[_cluster(part)] for part in parts] if cluster in (True, "samples") else parts).T
+    if cluster in (True, "types"):
+        table = table.iloc[_cluster(z_scores.T)]
 
     width = min(0.2 * len(shares), 10)
     ax = grid(ax, table if named else table.set_axis([""] * len(shares), axis=1), width / len(shares), 0.24)
@@ -81,3 +93,14 @@ def heatmap(
         name_groups(ax, sizes, names, upright=inches(names) > max(width, 2.5) * sizes.min() / len(shares))
     set_title(ax, note)
     return ax
+
+
+def _cluster(table: pd.DataFrame) -> np.ndarray:
+    """Return the order of the rows in their tree."""
+    from scipy.cluster.hierarchy import leaves_list, ward
+
+    if len(table) > _MOST_CLUSTERED:
+        raise InputError(
+            f"cluster= takes {_MOST_CLUSTERED:,} samples a group, and here are {len(table):,}. Draw fewer."
+        )
+    return leaves_list(ward(table.fillna(0).to_numpy())) if len(table) > 2 else np.arange(len(table))

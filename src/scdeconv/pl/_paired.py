@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,8 @@ from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
 from scdeconv._stats.donors import named_donor_key
-from scdeconv.pl._canvas import (
-    INK,
-    caption,
-    point_style,
-)
+from scdeconv._study.samples import Level, Quantity
+from scdeconv.pl._canvas import INK, caption, point_style
 from scdeconv.pl._cohort import QUANTITIES, estimated, split
 from scdeconv.pl._colors import Palette, colors_of, type_colors
 from scdeconv.pl._panels import add_color_key, name_foot, sample_colors, type_panels
@@ -33,7 +30,8 @@ def paired(
     donor_key: str = "auto",
     color: str | None = None,
     cell_types: Iterable[str] | None = None,
-    quantity: Literal["cells", "rna"] = "cells",
+    level: Level = "type",
+    quantity: Quantity = "cells",
     groups: Grouping | None = None,
     key: str = _slots.FRACTIONS,
     palette: Palette | None = None,
@@ -53,7 +51,7 @@ def paired(
         An `obs` column, such as the arm of a trial, whose groups get a colour and a median each.
     cell_types
         The types to draw, at most 30. By default all, or the 30 most abundant.
-    quantity, groups, key, palette
+    level, quantity, groups, key, palette
         As in :func:`fractions`.
     fig
         An empty figure or subfigure to draw in. By default a new one.
@@ -69,7 +67,7 @@ def paired(
     """
     from matplotlib.collections import LineCollection
 
-    shares, (visit_of, visits) = estimated(bulk, quantity, groups, key), split(bulk, groupby)
+    shares, (visit_of, visits) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
     if (column := named_donor_key(bulk.obs, donor_key)) is None:
         raise InputError(
             f"No column named for donors has several that repeat. Set donor_key= to one of {listed(bulk.obs, 30)}."

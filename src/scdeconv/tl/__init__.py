@@ -17,6 +17,7 @@ from scdeconv.tl._deconvolve_spots import deconvolve_spots
 from scdeconv.tl._evaluate import evaluate
 from scdeconv.tl._label_cells import label_cells
 from scdeconv.tl._separability import separability
+from scdeconv.tl._survival import survival
 
 __all__ = [
     "CrossValidation",
@@ -35,4 +36,5 @@ __all__ = [
     "evaluate",
     "label_cells",
     "separability",
+    "survival",
 ]
