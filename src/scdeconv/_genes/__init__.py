@@ -1,6 +1,6 @@
 """The one owner of gene identity: which names mean the same gene, and what is known about it."""
 
-from scdeconv._genes._annotate import gene_lengths, gene_symbols
+from scdeconv._genes._annotate import gene_lengths, gene_loci, gene_symbols
 from scdeconv._genes._collapse import collapse
 from scdeconv._genes._maps import GeneMap, read_gene_map
 from scdeconv._genes._match import GeneMatch, match_genes
@@ -16,6 +16,7 @@ __all__ = [
     "damaged_names",
     "gene_lengths",
     "gene_likeness",
+    "gene_loci",
     "gene_symbols",
     "looks_like_probes",
     "match_genes",

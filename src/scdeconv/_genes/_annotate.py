@@ -1,10 +1,10 @@
-"""What is known about each row of one `var` table: its symbol and its length."""
+"""What is known about each row of one `var` table: its symbol, its length and its place in the genome."""
 
 from collections.abc import Mapping
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from scdeconv._genes._maps import GeneMap, read_annotation, read_gene_map
 from scdeconv._genes._match import match_genes
 from scdeconv._genes._names import Names, names_of
 from scdeconv._genes._namings import Naming, namings
-from scdeconv._genes._tables import lengths, symbols
+from scdeconv._genes._tables import lengths, loci, symbols
 from scdeconv._genes._text import as_text
 from scdeconv._messages import InputError, listed
 from scdeconv._tables import MISSING
@@ -32,6 +32,24 @@ def _symbols(ways: tuple[Naming, ...], index: Names) -> np.ndarray:
     # Symbols of other species, and new ones, are in no table but still beat an ID.
     supplied = [names.plain for column, names in ways if names.kind == "symbol" and column != "var_names"]
     return pc.coalesce(*known, *supplied, index.given).to_numpy(zero_copy_only=False)
+
+
+class GeneLoci(NamedTuple):
+    """The names of the chromosome arms, and each gene's arm, or -1 if it has none that can show its copy number."""
+
+    arms: np.ndarray
+    arm: np.ndarray
+    #: Genes x what sways a gene's measurement: its share of G and C, and the logs of its span and of its exons' length.
+    traits: np.ndarray
+
+
+def gene_loci(gene_symbols: np.ndarray) -> GeneLoci | None:
+    """Place genes on the chromosomes, if they are human or a mouse's."""
+    names = names_of(pd.Index(gene_symbols, dtype=object))
+    if not names.species:
+        return None
+    (arms, arm, traits), rows = loci(names.species), np.asarray(names.rows.fill_null(-1))
+    return GeneLoci(arms, np.where(rows >= 0, arm[rows], -1), traits[rows])
 
 
 def gene_lengths(

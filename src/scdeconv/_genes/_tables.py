@@ -39,6 +39,17 @@ def lengths(species: str) -> pa.Array:
 
 
 @cache
+def loci(species: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the chromosome arms' names, and for each of `symbols` its arm or -1, and genes x their traits.
+
+    The traits are the share of G and C, and the logs of the gene's span and of its exons' length.
+    """
+    arm, *traits = _array(species, "loci").astype(int)
+    units = 0.01, np.log(2) / 8, np.log(2) / 8
+    return np.array(_words(species, "arms").to_pylist(), dtype=object), arm - 1, np.column_stack(traits) * units
+
+
+@cache
 def _keys(species: str, kind: str) -> tuple[pa.Array, pa.Array]:
     keys = fold(symbols(species) if kind == "names" else _words(species, kind))
     rows = np.arange(len(keys)) if kind == "names" else _array(species, f"{kind}_to")
