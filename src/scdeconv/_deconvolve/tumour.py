@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,27 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
             "malignant=True if it has no tumour cells."
         )
     return named
+
+
+def normal_mask(bulk: AnnData, normal: Any) -> np.ndarray | None:
+    """Return the mask of the samples that are known to hold no tumour, from a mask or the name of a column of `obs`."""
+    if normal is None:
+        return None
+    example = "such as bulk.obs['sample_type'] == 'normal'"
+    if isinstance(normal, str):
+        if normal not in bulk.obs:
+            raise InputError(
+                f"normal={normal!r} is no column of obs ({listed(bulk.obs)}). Give one, or a mask {example}."
+            )
+        normal = bulk.obs[normal]
+    if isinstance(normal, pd.Series) and normal.index.is_unique and bulk.obs_names.isin(normal.index).all():
+        normal = normal[bulk.obs_names]
+    values = np.asarray(normal, dtype=object)
+    if values.shape != (bulk.n_obs,) or pd.api.types.infer_dtype(values, skipna=False) != "boolean":
+        raise InputError(f"normal= needs True or False for each of the {bulk.n_obs:,} samples, {example}.")
+    if not values.any():
+        raise InputError("normal= marks no sample. Check the value that it compares with, or leave it out.")
+    return values.astype(bool)
 
 
 def fit_tumours(table: Table) -> Weights:
