@@ -56,6 +56,7 @@ def test_the_tables_agree_with_each_other():
             chosen = choose_clusters(name)
             assert set(chosen["file"]) == {source.file for source in _tables.sources_of(name)}, name
             assert set(recipe.labels or ()) <= set(chosen["label"]), name
+            assert set(recipe.parenchyma) <= {_tables.ancestry(label)[-1] for label in chosen["label"]}, name
             # A label beside a finer one, such as a B cell beside a naive B cell, would be a state of itself.
             coarser = {label for own in chosen["label"] for label in _tables.ancestry(own)[1:]}
             assert not coarser & set(chosen["label"]), name

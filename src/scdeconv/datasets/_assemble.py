@@ -27,6 +27,8 @@ def assemble_reference(name: str, paths: list[Path]) -> AnnData:
     states = combine_signatures(studies, check_labels=False) if len(studies) > 1 else studies[0]
     labels = chosen.drop_duplicates("state").set_index("state")["label"]
     signature = _gather_types(states[labels.index], labels, recipes()[name].abundance)
+    if parenchyma := recipes()[name].parenchyma:
+        signature.obs["parenchyma"] = signature.obs_names.isin(parenchyma)
     citation = " | ".join(dict.fromkeys(source.citation for source in sources))
     signature.uns["params"] |= {"name": name, "citation": citation, "file": " | ".join(path.name for path in paths)}
     return signature

@@ -8,7 +8,8 @@ import pandas as pd
 from scdeconv.io import RValue, read_r
 
 _PHI_FLOOR = 1.1e-8  # InstaPrism writes 1e-8 for 0
-# Means of ln(1 + counts per 10,000) give back about this many counts, since a mean of logs is low.
+_LIBRARY_LOG2 = 5 / np.log(2)  # CellProfileLibrary multiplies its means by 5
+# Means of ln(1 + counts per 10,000) give back from a third to three quarters of those counts.
 _COUNTS_AFTER_LOGS = 5000
 
 
@@ -23,8 +24,12 @@ def read_clusters(path: Path, scale: str) -> pd.DataFrame:
         return (means * (means > _PHI_FLOOR)).T.groupby(symbols, sort=False).sum().T
     means = _table(read_r(path)["profile_matrix"])
     if scale == "log2 x 5":
-        return 2 ** (means / 5) - 1
-    return means.apply(_undo_rescaled_logs, axis=1, raw=True) if scale == "log rescaled" else means
+        return np.expm1(means / _LIBRARY_LOG2)
+    if scale == "log2 CPM x 5":
+        return means.apply(lambda row: _undo_logs(row / _LIBRARY_LOG2, 1e6), axis=1, raw=True)
+    if scale == "log rescaled":
+        return means.apply(lambda row: _undo_logs(row / _log_factor(row), 1e4), axis=1, raw=True)
+    return means
 
 
 def _table(value: RValue) -> pd.DataFrame:
@@ -32,11 +37,18 @@ def _table(value: RValue) -> pd.DataFrame:
     return pd.DataFrame((values.toarray() if hasattr(values, "toarray") else values).T, clusters, genes, dtype=float)
 
 
-def _undo_rescaled_logs(means: np.ndarray) -> np.ndarray:
-    """Find the factor that a cluster's logs were multiplied by, from the total that they must give back."""
+def _undo_logs(mean_logs: np.ndarray, total: float) -> np.ndarray:
+    """Return mean counts from means of ln(1 + counts), in cells that were normalised to `total`.
+
+    A weak gene is 0 in most cells, so its mean log is far too low, and in proportion to the cells that have it. What
+    the exponential leaves of the total is therefore shared out by the mean logs.
+    """
+    counts = np.expm1(mean_logs)
+    return counts + (total - counts.sum()) * mean_logs / mean_logs.sum()
+
+
+def _log_factor(means: np.ndarray) -> float:
+    """Find what a cluster's mean logs were multiplied by, from the counts that they must give back."""
     from scipy.optimize import brentq
 
-    def excess(factor: float) -> float:
-        return float(np.expm1(means / factor).sum() - _COUNTS_AFTER_LOGS)
-
-    return np.expm1(means / brentq(excess, means.max() / 10, means.sum()))
+    return brentq(lambda factor: np.expm1(means / factor).sum() - _COUNTS_AFTER_LOGS, means.max() / 10, means.sum())

@@ -34,6 +34,8 @@ class Recipe(NamedTuple):
     #: Each gathers the clusters that have it or a finer label. By default, all the files' labels.
     labels: list[str] | None = None
     borrows: tuple[str, ...] = ()
+    #: The types that make the organ what it is. A sample with next to none of them is of another.
+    parenchyma: tuple[str, ...] = ()
     #: The usual share of each label's cells, where it is known.
     abundance: dict[str, float] | None = None
 
