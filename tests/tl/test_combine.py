@@ -117,6 +117,16 @@ def test_curated_facts_are_carried_and_go_before_those_from_markers(truth):
     assert obs["nuclei"].tolist() == [True, False, False]
 
 
+def test_usual_shares_and_the_lineages_of_states_are_carried(truth):
+    lineages = ["B cell", "T cell", "NK cell"]
+    usual = signature(truth.iloc[:3], abundance=[10, 60, 15], lineage=lineages, lineage_source="curated")
+    grouped = sd.tl.combine([usual], groups={"Killer": ["T", "NK"]})
+    assert sd.tl.combine([grouped, signature(truth.iloc[:1])]).obs["abundance"].tolist() == [10, 75]
+    wider = sd.tl.combine([grouped, signature(truth.iloc[3:])])
+    assert "abundance" not in wider.obs
+    assert wider.uns["states"][["abundance", "lineage"]].to_numpy().tolist() == [[60, "T cell"], [15, "NK cell"]]
+
+
 def test_disagreement_widens_the_interval(truth):
     bulk = AnnData(pd.DataFrame([[0.1, 0.3, 0.1, 0.2, 0.3]], ["s"], TYPES) @ study(truth, 9, 0.3))
     widths = []

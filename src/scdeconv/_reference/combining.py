@@ -30,7 +30,7 @@ ONTOLOGY_TERM = "cell_type_ontology_term_id"
 # An array compresses its range, and nuclei lack most of a cell's RNA. No factor quite undoes either.
 _LOW_RELIABILITY = 0.25
 _COLUMNS = [
-    *("study", "tissue", "cell_type", "state", "n_cells", "rna_content"),
+    *("study", "tissue", "cell_type", "state", "n_cells", "rna_content", "abundance"),
     *("malignant", "nuclei", "lineage", "lineage_source", ONTOLOGY_TERM, "color"),
 ]
 
@@ -87,8 +87,8 @@ def _check(signatures: Sequence[AnnData]) -> None:
 
 def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFrame:
     """Give every state of every study its common type, and its share of the cells and RNA of that study's profile."""
-    rows = pd.concat([study.obs.assign(study=i) for i, study in enumerate(studies)], ignore_index=True)
-    rows = rows.reindex(columns=_COLUMNS)
+    tables = [study.obs.assign(study=i, abundance=_abundance(study.obs)) for i, study in enumerate(studies)]
+    rows = pd.concat(tables, ignore_index=True).reindex(columns=_COLUMNS)
     rows = rows.astype(dict.fromkeys(["tissue", "cell_type", "state"], str))
     labels = zip(rows["cell_type"], rows["state"], strict=True)
     rows["cell_type"] = [names.get(state, names.get(label, label)) for label, state in labels]
@@ -102,6 +102,12 @@ def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFram
     for name, amount in {"cell_share": cells, "rna_share": cells * rows["rna_content"].where(known, 1)}.items():
         rows[name] = amount / amount.groupby(rows["profile"]).transform("sum")
     return rows
+
+
+def _abundance(states: pd.DataFrame) -> pd.Series:
+    """Return each state's usual share of its study's cells, or NaN where the study gives none."""
+    within_type = states.get("state_abundance", pd.Series(1.0, states.index))
+    return states.get("abundance", np.nan) * within_type / within_type.groupby(states["profile"]).transform("sum")
 
 
 def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> StudyProfiles:
@@ -128,18 +134,26 @@ def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Cons
             "nuclei": by_type["nuclei"].all(),
         }
     )
+    abundance = rows.groupby(["type", "study"])["abundance"].sum(min_count=1).groupby("type").mean()
+    if abundance.notna().all():  # a share says nothing beside a type that has none
+        obs["abundance"] = abundance
     if rows["lineage"].notna().any():
-        is_curated = rows["lineage_source"].eq(CURATED)
-        has_curated = is_curated.groupby(rows["type"]).any()
-        counts = (rows["lineage"] != NO_LINEAGE) & (is_curated == rows["type"].map(has_curated))
-        named = rows["lineage"].astype(object).where(counts).groupby(rows["type"])
-        obs["lineage"] = [[*own.mode(), NO_LINEAGE][0] for _, own in named]
-        obs["lineage_source"] = np.where(has_curated, CURATED, "markers")
+        obs["lineage"] = [_lineage(own) for _, own in by_type]
+        obs["lineage_source"] = np.where(
+            rows["lineage_source"].eq(CURATED).groupby(rows["type"]).any(), CURATED, "markers"
+        )
     if rows[ONTOLOGY_TERM].notna().any():  # a group of several terms has none
         terms = rows[ONTOLOGY_TERM].astype(object).where(rows[ONTOLOGY_TERM] != "unknown").groupby(rows["type"])
         obs[ONTOLOGY_TERM] = terms.first().where(terms.nunique() == 1, "unknown")
     colors = by_type["color"].first()
     return obs.assign(color=colors.astype(str)) if colors.notna().all() and colors.is_unique else obs
+
+
+def _lineage(rows: pd.DataFrame) -> str:
+    """Return the commonest lineage of some rows, by the curated ones alone if there are any."""
+    is_curated = rows["lineage_source"].eq(CURATED)
+    lineages = rows["lineage"][is_curated == is_curated.any()].astype(object)
+    return str([*lineages[lineages != NO_LINEAGE].mode(), NO_LINEAGE][0])
 
 
 def _add_states(
@@ -164,11 +178,19 @@ def _add_states(
         means.append(moved)
         variances.append(np.fmax(sampling, (consensus.errors[cell_type] * (moved + FLOOR) / (mean + FLOOR)) ** 2))
         relative_content = (own["rna_share"] / own["cell_share"]).mean()
-        own_facts = {
-            "state": name,
-            "n_cells": own["n_cells"].sum(),
-            "rna_content": facts["rna_content"] * relative_content,
-        }
-        table.append({**facts, **own_facts})
+        table.append(
+            {
+                **facts[["tissue", "cell_type", "total"]],
+                "state": name,
+                "n_cells": own["n_cells"].sum(),
+                "rna_content": facts["rna_content"] * relative_content,
+                "abundance": own["abundance"].mean(),
+                "lineage": _lineage(own) if own["lineage_source"].eq(CURATED).any() else facts.get("lineage"),
+            }
+        )
     if table:
-        set_states(signature, pd.DataFrame(table), np.array(means), np.sqrt(variances))
+        described = pd.DataFrame(table)
+        is_known = described["abundance"].notna().groupby(described["cell_type"]).transform("all")
+        described["abundance"] = described["abundance"].where(is_known, 1.0)
+        described = described if "lineage" in signature.obs else described.drop(columns="lineage")
+        set_states(signature, described, np.array(means), np.sqrt(variances))

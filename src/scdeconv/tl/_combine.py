@@ -22,8 +22,8 @@ def combine(
     """Make one signature from several, whatever their platforms and genes.
 
     The types that they share reveal each platform's factor on each gene. With those taken out, the profiles of one
-    type are averaged, and their disagreement widens the intervals. A type that only one of them has is kept.
-    :doc:`/catalogue` has the method.
+    type are averaged, and their disagreement widens the intervals. A type that only one of them has is kept, and
+    so is every gene. :doc:`/catalogue` has the method.
 
     Parameters
     ----------
