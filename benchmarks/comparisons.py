@@ -1,19 +1,18 @@
-"""The figures of docs/comparing.md: seeded studies that are mixed from real profiles and then deconvolved.
+"""The figures of docs/comparing.md: real cohorts with true and shuffled labels, and simulated studies.
 
-python -m benchmarks.comparisons [composition] [expression] [attribution] [speed]
+python -m benchmarks.comparisons [findings] [shuffled] [repeats] [slides] [composition]
 """
 
+import runpy
 import sys
-import timeit
 from functools import cache
 
 import anndata
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 import scdeconv as sd
-from benchmarks.cases import DATA, show
+from benchmarks.cases import DATA, PANEL, read_bulk, show, signature_of
 
 TYPICAL = pd.Series({"Mono": 0.2, "CD4": 0.35, "B": 0.1, "CD8": 0.15, "NK": 0.1})
 # Each reference's labels of those five types.
@@ -30,16 +29,6 @@ REFERENCES = {
         "panel/references/pbmc_hao_small.h5ad",
         [["Monocytes"], ["T cells CD4 conv"], ["B cells"], ["T cells CD8"], ["NK cells"]],
     ),
-}
-EXPRESSION_STUDIES = {
-    "Kang": {"profiles": "Kang"},
-    "Kang, the 40 most abundant": {"profiles": "Kang", "abundant": True},
-    "Kang, 20 donors x 3 visits a group": {"profiles": "Kang", "visits": 3},
-    "Kang, twice the noise": {"profiles": "Kang", "noise": 2},
-    "Kang, 4 hidden factors": {"profiles": "Kang", "factors": 4},
-    "pbmc3k, Hao's signature": {"profiles": "pbmc3k", "signature": "Hao"},
-    "Hao, pbmc3k's signature, little noise": {"profiles": "Hao", "signature": "pbmc3k", "noise": 0.25, "spread": 0.8},
-    "pbmc3k, measured with 30% error": {"profiles": "pbmc3k", "measured": 0.3, "noise": 0.5},
 }
 
 
@@ -132,97 +121,104 @@ def composition(n_studies=200):
     show("A doubled type", pd.DataFrame(rows).T, 2)
 
 
-def expression_study(
-    seed, *, changed, profiles, signature=None, abundant=False, visits=1, noise=1, spread=0.4, measured=0, factors=0
-):
-    """Return 60 samples a group, the raised genes and any measured fractions. Unless `changed`, only cells differ."""
-    rng, signature, profiles = np.random.default_rng(seed), reference(signature or profiles)[1], reference(profiles)[0]
-    sheet = sample_sheet(rng, 120 // visits, visits)
-    amounts = draw_amounts(rng, sheet, spread, spread / 2)
-    levels = profiles.div(profiles.sum(axis=1), axis=0)
-    both = levels.columns[(levels.loc["Mono"] / levels.loc["CD4"]).between(0.5, 2) & (levels.loc["Mono"] > 1e-4)]
-    raised = (both[:40] if abundant else rng.choice(both, 40, replace=False)) if changed else []
-    if not changed:
-        amounts[sheet["arm"] == "b"] *= [2, 1, 0.5, 1, 1]
-    bulk = mix(rng, sheet, amounts, profiles, noise, raised)
-    if factors:
-        hidden = rng.normal(size=(bulk.n_obs, factors)) @ rng.normal(0, 0.1, (factors, bulk.n_vars))
-        bulk.X = np.rint(bulk.X * np.exp(hidden))
-    if measured:
-        amounts *= rng.lognormal(0, measured, amounts.shape)
-        return bulk, raised, pd.DataFrame(amounts / amounts.sum(axis=1, keepdims=True), sheet.index, TYPICAL.index)
-    sd.tl.deconvolve(bulk, signature, unit="umi")
-    return bulk, raised, None
+@cache
+def tumour_cohorts():
+    """Return the TCGA cohorts, deconvolved and without their genes."""
+    cohorts = runpy.run_path(str(PANEL / "tumours/score.py"))["cohorts"]()
+    return {
+        name: sd.tl.deconvolve(bulk, "human/tumour", malignant=True, copy=True)[:, :0].copy()
+        for name, bulk in cohorts.items()
+    }
 
 
-def plain_interaction(bulk, fractions):
-    """Least squares on the shares and their products with the group."""
-    shares = sd.get.fractions(bulk, quantity="rna") if fractions is None else fractions
-    design = np.hstack([shares, shares.mul(bulk.obs["arm"] == "b", axis=0)])
-    effects, squares, rank, _ = np.linalg.lstsq(design, bulk.X / bulk.X.sum(axis=1, keepdims=True, dtype=float))
-    df = len(design) - rank
-    t = (effects / np.sqrt(np.outer(np.diag(np.linalg.inv(design.T @ design)), squares / df)))[
-        shares.shape[1] :
-    ].ravel()
-    table = pd.MultiIndex.from_product([shares.columns, bulk.var_names], names=["cell_type", "gene"]).to_frame(False)
-    return table.assign(log2_fold_change=t, fdr=stats.false_discovery_control(2 * stats.t.sf(np.abs(t), df)))
+def tumours_of(name):
+    bulk = tumour_cohorts()[name]
+    return bulk[bulk.obs["sample_type"] == "tumour"].copy()
 
 
-def expression(n_studies=10, n_null=40):
-    """Count the raised genes that are found, the rises elsewhere, and the null studies with any hit."""
-    methods = {"": lambda bulk, fractions: sd.tl.compare_expression(bulk, "arm", fractions=fractions)}
-    methods["plain: "] = plain_interaction
+def findings():
+    """Test what other measurements have shown of these cohorts."""
     rows = {}
-    for name, options in EXPRESSION_STUDIES.items():
-        counts = {method: np.zeros(3) for method in methods}
-        for seed in range(n_studies + n_null):
-            bulk, raised, fractions = expression_study(seed, changed=seed < n_studies, **options)
-            for method, test in methods.items():
-                hits = test(bulk, fractions).query("fdr < 0.05")
-                rises = hits[hits["log2_fold_change"] > 0]
-                right = ((rises["cell_type"] == "Mono") & rises["gene"].isin(raised)).sum()
-                counts[method] += [right, len(rises), 0] if len(raised) else [0, 0, len(hits) > 0]
-        rows[name] = {}
-        for method, (right, rises, false) in counts.items():
-            rows[name][f"{method}found"] = right / n_studies
-            rows[name][f"{method}elsewhere, %"] = 100 * (1 - right / rises)
-            rows[name][f"{method}null hit, %"] = 100 * false / n_null
-    show("Expression", pd.DataFrame(rows).T, 1)
-
-
-def attribution(n_studies=10):
-    """Count the raised genes that a t-test on the CD4 T layer of `cell_type_expression` finds."""
-    rows = []
-    for seed in range(n_studies):
-        bulk, raised, _ = expression_study(seed, changed=True, profiles="Kang")
-        rows.append({})
-        for per_million in True, False:
-            layer = sd.tl.cell_type_expression(bulk, per_million=per_million)[:, raised].layers["CD4"]
-            test = stats.ttest_ind(layer[bulk.obs["arm"] == "a"], layer[bulk.obs["arm"] == "b"])
-            rows[-1][f"per_million={per_million}"] = (test.pvalue < 0.05).sum()
-    show("Raised genes that are significant in CD4 T cells", pd.DataFrame(rows).mean().to_frame("of 40"), 1)
-
-
-def speed(n_samples=500, n_genes=20_000):
-    """Time the whole call against least squares on the same design."""
-    rng, rows, genes = np.random.default_rng(0), {}, [f"GENE{k}" for k in range(n_genes)]
-    for n_types, n_visits in (5, 1), (10, 1), (10, 4):
-        sheet, shares = sample_sheet(rng, n_samples // n_visits, n_visits), rng.dirichlet([4] * n_types, n_samples)
-        profiles = rng.lognormal(4, 1.5, n_genes) * rng.lognormal(0, 1, (n_types, n_genes))
-        values = rng.poisson(shares @ profiles).astype(float)
-        bulk = anndata.AnnData(values.astype(np.float32), obs=sheet, var=pd.DataFrame(index=genes))
-        sd.tl.deconvolve(bulk, pd.DataFrame(profiles.T, genes).add_prefix("type "), unit="umi")
-        design = np.hstack([shares, shares * (sheet[["arm"]] == "b").to_numpy()])
-        calls = {
-            "compare_expression": lambda bulk=bulk: sd.tl.compare_expression(bulk, "arm"),
-            "lstsq": lambda design=design, values=values: np.linalg.lstsq(design, values),
+    for name, bulk in tumour_cohorts().items():
+        labels = sd.get.fractions(bulk).columns
+        is_other = labels.str.contains("(?i)malignant|fibroblast|endothelial|vascular|epithelial")
+        groups = {"Leukocytes": list(labels[~is_other])}
+        tests = {
+            "Leukocytes, by methylation": (tumours_of(name), "leukocytes", "Leukocytes"),
+            "Malignant cells, by DNA": (tumours_of(name), "purity", "malignant"),
+            "Malignant cells, tumour against normal": (bulk, "sample_type", "malignant"),
         }
-        times = {name: min(timeit.repeat(call, number=1, repeat=4)) for name, call in calls.items()}
-        rows[f"{n_types} types, {n_visits} a donor"] = times | {"ratio": times["compare_expression"] / times["lstsq"]}
-    show("Seconds", pd.DataFrame(rows).T, 2)
+        for title, (samples, column, label) in tests.items():
+            if samples.obs[column].nunique() > 1:
+                row = sd.tl.compare(samples, column, groups=groups).set_index("cell_type").loc[label]
+                rows[title, name] = row[["log2_fold_change", "fdr", "share_change", "share_p_value"]].astype(float)
+    show("Known differences", pd.DataFrame(rows).T.sort_index(), 4)
+
+    joined = anndata.concat([tumours_of(name) for name in tumour_cohorts() if name != "brca_4k"], label="cancer")
+    table = sd.tl.survival(joined, "days", "died", covariates=["cancer", "age"])
+    show("Survival in all cohorts", table.set_index("cell_type").select_dtypes("number"), 3)
+
+
+def _rates(tables):
+    p_values = pd.concat(tables)["p_value"].dropna()
+    any_hit = np.mean([(table["fdr"] < 0.05).any() for table in tables])
+    return {"p under 0.05, %": 100 * (p_values < 0.05).mean(), "any hit, %": 100 * any_hit}
+
+
+def shuffled(n_studies=100):
+    """Give the tumours random arms, and one another's outcomes."""
+    rng, rows = np.random.default_rng(0), {}
+    for name in tumour_cohorts():
+        bulk, arms, outcomes = tumours_of(name), [], []
+        known = bulk.obs[["days", "died"]].to_numpy()
+        for _ in range(n_studies):
+            bulk.obs["arm"] = rng.permutation(np.arange(bulk.n_obs) % 2)
+            bulk.obs[["days", "died"]] = rng.permutation(known)
+            arms.append(sd.tl.compare(bulk, "arm"))
+            if bulk.obs["died"].sum() >= 5:
+                outcomes.append(sd.tl.survival(bulk, "days", "died"))
+        rows["compare", name] = _rates(arms)
+        if outcomes:
+            rows["survival", name] = _rates(outcomes) | {"events": bulk.obs["died"].sum()}
+    show("Shuffled labels", pd.DataFrame(rows).T.sort_index(), 1)
+
+
+def repeats(n_studies=100):
+    """Give random arms to real people who each gave three samples of blood. Their column's name is no hint."""
+    rng, bulk = np.random.default_rng(0), read_bulk(PANEL / "fine/bulk/cmipb2020.csv.gz").copy()
+    sd.tl.deconvolve(bulk, "human/blood")
+    bulk.obs["code"] = [name.partition("_")[0] for name in bulk.obs_names]
+    person, tables = pd.factorize(bulk.obs["code"])[0], {"auto": [], None: []}
+    for _ in range(n_studies):
+        bulk.obs["arm"] = rng.permutation(np.arange(person.max() + 1) % 2)[person]
+        for donor_key, own in tables.items():
+            own.append(sd.tl.compare(bulk, "arm", donor_key=donor_key))
+    show("Repeated samples", pd.DataFrame({f"donor_key={key}": _rates(own) for key, own in tables.items()}).T, 1)
+
+
+def slides(n_studies=200):
+    """Cut real sections into eight strips, fit each as a slide, and give four of them to each arm."""
+    sections = {
+        "merfish_100um": "spots/references/hypothalamus_moffitt.h5ad",
+        "starmap_section1": "spots/references/cortex_starmap_cells.h5ad",
+        "pdac_st": "solid/references/pdac_moncada.h5ad",
+    }
+    rng, rows = np.random.default_rng(0), {}
+    for name, cells in sections.items():
+        spots = read_bulk(PANEL / f"spots/bulk/{name}.csv.gz").copy()
+        across = pd.read_csv(PANEL / f"spots/coords/{name}.csv", index_col=0).rename(index=str).iloc[:, 0]
+        strip = pd.qcut(across[spots.obs_names].rank(method="first"), 8, labels=False).to_numpy()
+        spots.obs["library_id"] = strip.astype(str)
+        sd.tl.deconvolve_spots(spots, signature_of(PANEL / cells))
+        tables = []
+        for _ in range(n_studies):
+            spots.obs["arm"] = rng.permutation(np.arange(8) % 2)[strip]
+            tables.append(sd.tl.compare(spots, "arm"))
+        rows[name] = _rates(tables) | {"types tested": tables[0]["p_value"].count(), "types": len(tables[0])}
+    show("Four slides an arm", pd.DataFrame(rows).T, 1)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (composition, expression, attribution, speed)}
+    parts = {part.__name__: part for part in (findings, shuffled, repeats, slides, composition)}
     for name in sys.argv[1:] or parts:
         parts[name]()

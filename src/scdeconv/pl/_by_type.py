@@ -100,7 +100,7 @@ def _rows_of(table: pd.DataFrame, groupby: str) -> pd.DataFrame:
 
 def _word(fdr: float, *, is_short: bool) -> str:
     if is_short:
-        return "\N{EN DASH}" if np.isnan(fdr) else "*" * (fdr < 0.05)
+        return "\N{EN DASH}" if np.isnan(fdr) else "*" if fdr < 0.05 else ""
     return "not tested" if np.isnan(fdr) else f"{fdr:.2g}"
 
 
