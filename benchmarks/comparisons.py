@@ -3,9 +3,11 @@
 python -m benchmarks.comparisons [findings] [shuffled] [repeats] [slides] [composition]
 """
 
+import json
 import runpy
 import sys
 from functools import cache
+from itertools import combinations
 
 import anndata
 import numpy as np
@@ -196,26 +198,22 @@ def repeats(n_studies=100):
     show("Repeated samples", pd.DataFrame({f"donor_key={key}": _rates(own) for key, own in tables.items()}).T, 1)
 
 
-def slides(n_studies=200):
-    """Cut real sections into eight strips, fit each as a slide, and give four of them to each arm."""
-    sections = {
-        "merfish_100um": "spots/references/hypothalamus_moffitt.h5ad",
-        "starmap_section1": "spots/references/cortex_starmap_cells.h5ad",
-        "pdac_st": "solid/references/pdac_moncada.h5ad",
-    }
-    rng, rows = np.random.default_rng(0), {}
-    for name, cells in sections.items():
-        spots = read_bulk(PANEL / f"spots/bulk/{name}.csv.gz").copy()
-        across = pd.read_csv(PANEL / f"spots/coords/{name}.csv", index_col=0).rename(index=str).iloc[:, 0]
-        strip = pd.qcut(across[spots.obs_names].rank(method="first"), 8, labels=False).to_numpy()
-        spots.obs["library_id"] = strip.astype(str)
-        sd.tl.deconvolve_spots(spots, signature_of(PANEL / cells))
-        tables = []
-        for _ in range(n_studies):
-            spots.obs["arm"] = rng.permutation(np.arange(8) % 2)[strip]
-            tables.append(sd.tl.compare(spots, "arm"))
-        rows[name] = _rates(tables) | {"types tested": tables[0]["p_value"].count(), "types": len(tables[0])}
-    show("Four slides an arm", pd.DataFrame(rows).T, 1)
+def slides():
+    """Cut real sections into eight strips, fit each as a slide, and try all 35 ways to make two arms of four."""
+    folder, rows = PANEL / "spots", {}
+    cases = [json.loads((folder / name).read_text()) for name in ("cases.json", "cases_without_truth.json")]
+    for name, case in (cases[0] | cases[1]).items():
+        spots, tables = read_bulk(folder / case["bulk"]).copy(), []
+        positions = pd.read_csv(folder / case["coords"], index_col=0).rename(index=str).loc[spots.obs_names]
+        for axis in 0, 1:
+            strip = pd.qcut(positions.iloc[:, axis].rank(method="first"), 8, labels=False).to_numpy()
+            spots.obs["library_id"] = strip.astype(str)
+            sd.tl.deconvolve_spots(spots, signature_of(folder / case["reference"]))
+            for chosen in combinations(range(1, 8), 4):
+                spots.obs["arm"] = np.isin(strip, chosen)
+                tables.append(sd.tl.compare(spots, "arm"))
+        rows[name] = _rates(tables)
+    show("Four slides an arm", pd.DataFrame(rows).assign(Mean=lambda table: table.mean(axis=1)).T, 1)
 
 
 if __name__ == "__main__":

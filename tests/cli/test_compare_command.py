@@ -74,3 +74,27 @@ def test_a_wrong_call_names_the_remedy_and_writes_nothing(scdeconv, line, remedy
     assert result.exit_code == 1
     assert remedy in result.stderr
     assert not list(Path().glob("*/comparison*"))
+
+
+def test_survival_writes_the_librarys_table_and_its_curves(scdeconv, bulk):
+    sheet = bulk.obs[["arm"]].assign(days=np.arange(60)[::-1], status=["gone", "here", "gone"] * 20)
+    sheet.to_csv("sheet.csv", index_label="sample")
+    command = "survival --result results --samples sheet.csv --out results --time-key days --event-key status"
+    assert "Set --event to" in scdeconv(command).stderr
+    assert "relative to all other cells" in scdeconv(f"{command} --event gone --covariates arm").stdout
+    bulk.obs, numbers = sheet, ["hazard_ratio", "p_value"]
+    expected = sd.tl.survival(bulk, "days", "status", event="gone", covariates="arm")
+    np.testing.assert_allclose(pd.read_csv("results/survival.csv")[numbers], expected[numbers], rtol=1e-4)
+    assert Path("results/survival.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_slides_take_a_sheet_of_slides_and_a_region(scdeconv, cells):
+    spots = sd.pp.pseudobulk(cells, n_samples=120, n_cells=8)
+    spots.obs = spots.obs[[]].assign(library_id=np.repeat(list("abcdef"), 20), zone=["core", "edge"] * 60)
+    sd.tl.deconvolve_spots(spots, sd.tl.build_signature(cells))
+    sd.io.write_h5ad(spots, "results/result.h5ad")
+    Path("sheet.csv").write_text("slide,arm\nf,y\ne,y\nd,y\nc,x\nb,x\na,x\n")
+    assert scdeconv(f"{COMPARE} --groupby arm --region zone=edge").exit_code == 0
+    spots.obs["arm"] = np.repeat(["x", "y"], 60)
+    expected = sd.tl.compare(spots, "arm", region={"zone": "edge"})
+    np.testing.assert_allclose(pd.read_csv("results/comparison.csv")[NUMBERS], expected[NUMBERS], rtol=1e-4)

@@ -286,6 +286,22 @@ def test_a_few_large_sets_within_the_groups_are_asked_about():
     assert sd.tl.compare(bulk, "visit").attrs["donor_key"] is None
 
 
+def test_the_samples_names_may_tell_their_donors():
+    bulk = visits()
+    expected = sd.tl.compare(bulk, "arm")
+    bulk.obs_names = "P" + bulk.obs.pop("donor").astype(str) + "_week" + bulk.obs["visit"].astype(str)
+    pd.testing.assert_frame_equal(sd.tl.compare(bulk, "arm"), expected)
+
+
+@pytest.mark.parametrize("arguments", [{"groupby": "group"}, {"formula": "group * diet"}])
+@pytest.mark.parametrize("size", [8, 20])
+def test_the_conditions_of_a_factorial_study_are_no_donors(arguments, size):
+    is_fat = np.arange(2 * size) % 2 == 1
+    bulk = study((size, size), np.where(is_fat[:, None], [4, 1, 1, 1, 1, 1], 1), diet=np.where(is_fat, "fat", "lean"))
+    bulk.obs["condition"] = bulk.obs["group"] + ", " + bulk.obs["diet"]
+    assert sd.tl.compare(bulk, **arguments).attrs["donor_key"] is None
+
+
 def test_ages_scores_and_batches_are_no_donors():
     rng = np.random.default_rng(0)
     batch, score = rng.integers(4, size=40), rng.integers(20, size=40) / 8

@@ -11,7 +11,7 @@ import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._stats.columns import as_label, as_variable, is_complete, read_variable
-from scdeconv._stats.donors import code_donors, named_donor_key, notice_donors
+from scdeconv._stats.donors import code_donors, find_donors
 from scdeconv._stats.formula import Term, Variable, parse_formula
 from scdeconv._stats.linear import LinearModel
 
@@ -84,14 +84,9 @@ def build_design(
     if not used.all():
         notes.append(f"Left out {(~used).sum():,} with no fit, group or covariate: {listed(obs.index[~used])}.")
     obs = obs[used]
-    named = named_donor_key(obs, donor_key, [str(groupby)])
-    if donor_key == "auto" and named is None and shares is not None:
-        donor_key = notice_donors(obs, _columns(terms), _columns(tested), shares.to_numpy()[used])
-        if donor_key:
-            notes.append(f"Samples with the same {donor_key!r} look like repeats. If they are not, set donor_key=None.")
-    else:
-        donor_key = named
-    donors = code_donors(obs, donor_key, notes)
+    fractions = None if shares is None else shares.to_numpy()[used]
+    found = find_donors(obs, donor_key, _columns(terms), _columns(tested), fractions)
+    donor_key, donors = None if found is None else str(found.name), code_donors(obs, found, notes)
 
     values = _read_variables(obs, terms, donor_key, donors, notes)
     of_interest = [variable for variable in values if any(variable in term for term in tested)]

@@ -1,6 +1,7 @@
 """Which samples are of one donor: by what the user says, by a column's name, or by how alike its samples are."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from scdeconv._stats.linear import ROUNDING, reduced_svd
 _FEW_DONORS = 5
 _FEWEST_SETS = 4  # two in each of two groups
 _MANY_SETS = 10
+_FEW_LEVELS = 3
+_NAME_STEM = "start of the sample name"
 #: P-values. A column of numbers must be clearly alike, as most such columns are ages and the like.
 _ALIKE, _CLEARLY_ALIKE = 0.05, 0.001
 
@@ -29,6 +32,20 @@ def named_donor_key(obs: pd.DataFrame, donor_key: str | None, tested: Iterable[s
     return next((name for name in named if 1 < tidy_labels(obs[name]).nunique() < obs[name].count()), None)
 
 
+def find_donors(
+    obs: pd.DataFrame, donor_key: str | None, model: Sequence[str], tested: Sequence[str], shares: np.ndarray | None
+) -> pd.Series | None:
+    """Return the samples' donors, if there are any. With no column to say so, the samples' names may."""
+    if (named := named_donor_key(obs, donor_key, tested if len(tested) == 1 else ())) is not None:
+        return obs[named]
+    if donor_key is None or shares is None:
+        return None
+    stems = obs.index.astype(str).str.replace(r"[-_. ][^-_. ]*$", "", regex=True)
+    obs = obs.assign(**{_NAME_STEM: stems}) if stems.nunique() >= _MANY_SETS else obs
+    noticed = notice_donors(obs, model, tested, shares)
+    return None if noticed is None else obs[noticed]
+
+
 def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str], shares: np.ndarray) -> str | None:
     """Return the column whose samples are alike in composition, beyond what the `model` columns explain.
 
@@ -36,6 +53,7 @@ def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str]
     lies within one tested group, and then the user is asked.
     """
     sets = {name: codes for name in obs if name not in model and (codes := _repeats(obs[name])) is not None}
+    sets = {name: codes for name, codes in sets.items() if not _names_conditions(codes, obs, model)}
     if not sets:
         return None
     residuals = _residuals(shares, pd.get_dummies(obs[list(model)].assign(_intercept=1)).to_numpy(dtype=float))
@@ -59,14 +77,17 @@ def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str]
     return None
 
 
-def code_donors(obs: pd.DataFrame, donor_key: str | None, notes: list[str]) -> np.ndarray:
+def code_donors(obs: pd.DataFrame, donors: pd.Series | None, notes: list[str]) -> np.ndarray:
     """Return a number for each sample's donor."""
-    if donor_key is None:
+    if donors is None:
         notes.append("Samples are treated as independent. If donors gave several, set donor_key= to their column.")
         return np.arange(len(obs))
-    check_spelling(labels := tidy_labels(obs[donor_key]), " If not, rename one.")
+    donor_key = donors.name
+    check_spelling(labels := tidy_labels(donors), " If not, rename one.")
     n_donors = labels.nunique()
-    notes.append(f"The {len(obs):,} samples come from {n_donors:,} donors, by {donor_key!r}.")
+    notes.append(
+        f"The {len(obs):,} samples come from {n_donors:,} donors, by {donor_key!r}. If they do not, set donor_key=None."
+    )
     if n_donors < _FEW_DONORS:
         notes.append(
             f"So few donors give little power. To test within just these, set donor_key=None and put {donor_key!r}, "
@@ -95,6 +116,17 @@ def _repeats(column: pd.Series) -> np.ndarray | None:
 
 def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool(pd.Series(outer).groupby(inner).nunique().max() == 1)
+
+
+def _names_conditions(codes: np.ndarray, obs: pd.DataFrame, model: Sequence[str]) -> bool:
+    """Tell a column such as "mutant, treated", which only repeats the model's groups or crosses them with a factor."""
+    sizes = {name: obs[name].nunique() for name in model}
+    groups = [name for name in model if not is_numeric_dtype(obs[name]) or 2 * sizes[name] <= codes.max() + 1]
+    if not groups or codes.max() >= _FEW_LEVELS * prod(sizes[name] for name in groups):
+        return False
+    factors = [name for name in obs if obs[name].nunique() <= _FEW_LEVELS]
+    crossed = (obs.groupby([*groups, name], observed=True, dropna=False).ngroup() for name in groups[:1] + factors)
+    return any(_lies_within(conditions.to_numpy(), codes) for conditions in crossed)
 
 
 def _is_planned(codes: np.ndarray, groups: np.ndarray) -> bool:

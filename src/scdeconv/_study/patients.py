@@ -44,7 +44,7 @@ def load_patients(
     donor_key = named_donor_key(obs, samples.donor_key)
     if donor_key is None and samples.donor_key == "auto":
         donor_key = _notice_patients(obs.drop(columns=columns), outcomes, shares)
-    patients = code_donors(obs, donor_key, notes)
+    patients = code_donors(obs, None if donor_key is None else obs[donor_key], notes)
     first = np.unique(patients, return_index=True)[1]
     if len(first) < len(obs):
         _check_repeats(obs[columns], patients, donor_key, is_asked=choice["donor_key"] != "auto")

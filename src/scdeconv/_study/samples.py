@@ -18,8 +18,8 @@ from scdeconv._validation.measured import estimated_shares, is_deconvolved
 Level = Literal["type", "state"]
 Quantity = Literal["cells", "rna"]
 
-#: A slide surely has a type that makes up this much of one of its spots.
-_CLEAR_IN_A_SPOT = 0.2
+#: Spots have no intervals. A slide counts as having a type that makes up this much of one spot, or of all.
+_CLEAR_IN_A_SPOT, _CLEAR_IN_A_SLIDE = 0.2, 0.05
 
 
 class Samples(NamedTuple):
@@ -62,8 +62,9 @@ def load_samples(
     if is_of_spots(bulk, key):
         slides = pool_spots(bulk, key, columns, donor_key, region)
         is_poor = slides.mean(fit[["poor_fit"]])["poor_fit"].to_numpy() > 0.5  # type: ignore[index]
-        is_present = slides.mean(shares >= _CLEAR_IN_A_SPOT) > 0
-        return Samples(slides.obs, slides.mean(shares), is_present, is_poor, slides.donor_key, slides.notes)
+        means = slides.mean(shares)
+        is_present = (slides.mean(shares >= _CLEAR_IN_A_SPOT) > 0) | (means >= _CLEAR_IN_A_SLIDE)
+        return Samples(slides.obs, means, is_present, is_poor, slides.donor_key, slides.notes)
     if region is not None:
         raise InputError("region= chooses among the spots of slides. To choose among samples, give bulk[mask].")
     is_poor = np.zeros(bulk.n_obs, bool) if fit is None else (fit["status"] != "ok").to_numpy()

@@ -12,7 +12,8 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
-from scdeconv._stats.donors import named_donor_key
+from scdeconv._stats.columns import tidy_labels
+from scdeconv._stats.donors import find_donors
 from scdeconv._study.samples import Level, Quantity
 from scdeconv.pl._canvas import INK, caption, point_style
 from scdeconv.pl._cohort import QUANTITIES, estimated, split
@@ -68,11 +69,10 @@ def paired(
     from matplotlib.collections import LineCollection
 
     shares, (visit_of, visits) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
-    if (column := named_donor_key(bulk.obs, donor_key)) is None:
-        raise InputError(
-            f"No column named for donors has several that repeat. Set donor_key= to one of {listed(bulk.obs, 30)}."
-        )
-    donors = bulk.obs[column]
+    obs = bulk.obs.rename(columns=str).assign(**{str(groupby): visit_of.astype(str)})
+    if (donors := find_donors(obs, donor_key, [str(groupby)], [str(groupby)], shares.to_numpy())) is None:
+        raise InputError(f"No column seems to name donors. Set donor_key= to one of {listed(bulk.obs, 30)}.")
+    donors = tidy_labels(donors)
     (group_of, group_colors), colors = sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
     placed = (donors.notna() & bulk.obs[groupby].notna()).to_numpy()
     means = shares[placed].groupby([group_of[placed], pd.factorize(donors)[0][placed], visit_of[placed]]).mean()
