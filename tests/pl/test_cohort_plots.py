@@ -155,3 +155,35 @@ def test_a_wrong_call_names_the_remedy_and_opens_no_figure(plot, remedy):
     with pytest.raises(sd.InputError, match=remedy):
         plot()
     assert not plt.get_fignums()
+
+
+def test_a_box_shows_the_fdr_of_its_test():
+    bulk = cohort(24)
+    for test in True, sd.tl.compare(bulk, "visit", covariates="age", reference="_b"):
+        table = sd.tl.compare(bulk, "visit") if test is True else test
+        shown = [ax.texts[0] for ax in sd.pl.by_type(bulk, "visit", test=test).axes]
+        assert [text.get_text() for text in shown] == [f"{fdr:.2g}" for fdr in table["fdr"]]
+        assert {text.get_position()[0] for text in shown} == {1 if test is True else 0}
+    assert not sd.pl.by_type(bulk, "visit", test=False).axes[0].texts
+    assert not sd.pl.by_type(bulk[:3], "visit").axes[0].texts
+    with pytest.raises(sd.InputError, match="does not compare groups of 'arm'"):
+        sd.pl.by_type(bulk, "arm", test=table)
+
+
+def test_of_many_boxes_the_hits_get_a_star():
+    bulk = cohort(80, list("abcdef"))
+    bulk.obs = bulk.obs[[]].assign(dose=np.repeat([0, 0.5, 1.5, 4], 20))
+    bulk.obsm["fractions"].iloc[40:60, 5] *= 20
+    assert [text.get_text() for text in sd.pl.by_type(bulk, "dose").axes[5].texts] == ["", "*", ""]
+
+
+def test_a_heatmap_puts_what_is_alike_side_by_side_within_the_groups():
+    bulk = cohort(8, list("abcd"))
+    kinds = np.array([[0.4, 0.1, 0.4, 0.1], [0.1, 0.4, 0.1, 0.4]])
+    bulk.obsm["fractions"].iloc[:] = kinds[np.arange(8) % 2]
+    bulk.obs["half"] = np.arange(8) // 4
+    ax = sd.pl.heatmap(bulk, "half", cluster=True)
+    samples, types = ([text.get_text() for text in ticks] for ticks in (ax.get_xticklabels(), ax.get_yticklabels()))
+    np.testing.assert_array_equal(drawn := ax.images[0].get_array(), sd.get.fractions(bulk).loc[samples, types].T)
+    assert set(samples[:4]) == set(bulk.obs_names[:4])
+    np.testing.assert_array_equal(drawn[::2, ::2], drawn[1::2, 1::2])

@@ -1,7 +1,6 @@
 """The tests of fractions find what is known of real cohorts, and nothing where the labels are random."""
 
 import shutil
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,8 @@ from anndata import AnnData
 
 import scdeconv as sd
 
+pytestmark = pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+
 
 @pytest.fixture(scope="module")
 def lung(shared, tmp_path_factory):
@@ -17,7 +18,7 @@ def lung(shared, tmp_path_factory):
     folder, cache = shared / "panel/tumours", tmp_path_factory.mktemp("cache") / "files"
     shutil.copytree(shared / "published/catalogue", cache)
     bulk = sd.io.read_bulk(folder / "bulk/luad.csv.gz", samples=folder / "samples/luad.csv")
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore", category=sd.ScdeconvWarning):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SCDECONV_CACHE", str(cache))
         sd.tl.deconvolve(bulk, "human/tumour", malignant=True)
     return bulk[:, :0].copy()
@@ -26,9 +27,6 @@ def lung(shared, tmp_path_factory):
 @pytest.fixture
 def tumours(lung):
     return lung[lung.obs["sample_type"] == "tumour"].copy()
-
-
-pytestmark = pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
 
 
 def test_tumours_against_their_normals_have_no_baseline(lung):
