@@ -14,16 +14,7 @@ import pytest
 from scipy import sparse
 
 import scdeconv as sd
-from scdeconv._matrix import open_reference, read_rows, select_matrix, storage
-from scdeconv._reference.assays import resolve_assays
-from scdeconv._reference.groups import resolve_groups
-from scdeconv._reference.summarise import summarise
-
-
-def summary_of(cells):
-    matrix, groups = select_matrix(cells), resolve_groups(cells, "cell_type")
-    return summarise(matrix, groups, resolve_assays(cells, groups, matrix), medians=True, keep_cells=20)
-
+from scdeconv._matrix import open_reference, select_matrix, storage
 
 IN_MEMORY = {
     "dense": lambda x: x.toarray(),
@@ -79,13 +70,12 @@ def test_every_form_gives_the_same_answers(stored, cells):
     dense, rows = cells.X.toarray(), np.array([599, 3, 3, 250, 0])
     np.testing.assert_array_equal(select_matrix(stored).take(rows).toarray(), dense[rows])
 
-    found, expected = (summary_of(data) for data in (stored, cells))
-    medians = [np.median(dense[cells.obs["cell_type"] == name], axis=0) for name in found.profiles.obs_names]
-    np.testing.assert_array_equal(found.profiles.X, 1000 * np.array(medians, dtype=float))
+    found, expected = (sd.tl.aggregate_profiles(data) for data in (stored, cells))
+    medians = [np.median(dense[cells.obs["cell_type"] == name], axis=0) for name in found.obs_names]
+    np.testing.assert_array_equal(found.X, 1000 * np.array(medians, dtype=float))
     for layer in ("mean", "variance", "detection"):
-        np.testing.assert_array_equal(found.profiles.layers[layer], expected.profiles.layers[layer])
-    np.testing.assert_allclose(found.profiles.obs["rna_content"], expected.profiles.obs["rna_content"])
-    np.testing.assert_array_equal(found.cells.toarray(), expected.cells.toarray())
+        np.testing.assert_array_equal(found.layers[layer], expected.layers[layer])
+    np.testing.assert_allclose(found.obs["rna_content"], expected.obs["rna_content"])
 
     for options in ({"n_samples": 120, "n_cells": 20}, {"by": "donor"}):
         np.testing.assert_array_equal(sd.pp.pseudobulk(stored, **options).X, sd.pp.pseudobulk(cells, **options).X)
@@ -94,16 +84,6 @@ def test_every_form_gives_the_same_answers(stored, cells):
         for data in (stored, cells):
             sd.tl.label_cells(data, sd.tl.aggregate_profiles(cells), key_added="found")
         np.testing.assert_allclose(stored.obs["found_score"], cells.obs["found_score"], atol=1e-5)
-
-
-@pytest.mark.parametrize("form", ["dense", "csc", "dask dense", "dask csr", "file"])
-def test_read_rows_keeps_values_as_they_are(form, tmp_path):
-    values = np.array([[1.5, 0], [np.nan, -2], [0, 3]], dtype=np.float32)
-    if form == "file":
-        array = open_reference(write(anndata.AnnData(sparse.csr_matrix(values)), tmp_path / "a.h5ad")).X
-    else:
-        array = IN_MEMORY[form](sparse.csr_matrix(values))
-    np.testing.assert_array_equal(read_rows(array, 1, 10), values[1:])
 
 
 def test_a_path_leaves_its_matrices_on_disk(cells, tmp_path):
@@ -188,7 +168,7 @@ def test_chunks_that_wait_in_a_queue_are_not_overwritten_by_later_reads(cells, t
 def test_ctrl_c_stops_the_threads_and_leaves_the_object_as_it_was(cells, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
     n_threads = threading.active_count()
-    monkeypatch.setattr("scdeconv._core.moments.add_moments", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("scdeconv._reference.summarise.fingerprint", lambda *_: signal.raise_signal(signal.SIGINT))
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
     with pytest.raises(KeyboardInterrupt):
         sd.tl.build_signature(cells, n_jobs=2)

@@ -50,6 +50,23 @@ def test_stored_counts_beat_recovered_ones_whatever_the_names(cells):
     assert_counts(cells, counts, "layers['other']")
 
 
+@pytest.mark.parametrize("names", [("raw_counts", "decontX"), ("spliced", "unspliced")])
+def test_layers_of_counts_that_differ_are_asked_about(cells, names):
+    counts, fewer = cells.X.copy(), (cells.X * 0.95).floor()
+    cells.X, cells.layers[names[0]], cells.layers[names[1]] = scaled(counts), counts, fewer
+    with pytest.raises(sd.InputError, match=f"{names[0]}.*{names[1]}.*layer="):
+        select_matrix(cells)
+    cells.X = normalised(counts).log1p()
+    np.testing.assert_array_equal(select_matrix(cells).take().toarray(), counts.toarray())
+
+
+def test_raw_counts_come_before_any_other_layer(cells):
+    counts = cells.X.copy()
+    cells.raw = cells
+    cells.X, cells.layers["doubled"] = scaled(counts), 2 * counts
+    assert_counts(cells, counts, "raw.X")
+
+
 def test_counts_are_recovered_in_a_cell_with_no_count_of_one(cells):
     counts = cells.X.copy()
     counts.data[: counts.indptr[1]] += 1

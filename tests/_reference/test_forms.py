@@ -167,13 +167,57 @@ def test_a_shallow_mixture_is_left_out_but_small_cells_and_shallow_siblings_stay
     assert "12" in build_signature(cells, cell_types=["12", "T", "B", "Mono"]).obs_names
 
 
-def test_a_type_does_not_vanish_without_a_word(droplets, counts, as_cells):
-    is_b = droplets.obs["cell_type"] == "B"
+@pytest.mark.parametrize("missing", [None, "", "nan"])
+def test_cells_without_a_tissue_are_from_the_only_one_that_is_named(droplets, missing):
+    expected = sd.tl.build_signature(droplets)
+    droplets.obs["tissue"] = np.where(droplets.obs["cell_type"] == "B", missing, "lung")
+    found = sd.tl.build_signature(droplets)
+    assert set(found.obs["tissue"]) == {"lung"}
+    np.testing.assert_array_equal(found.X, expected.X)
+    assert "B" in sd.pp.pseudobulk(droplets, n_samples=2).obsm["true_fractions"]
+
+
+def test_among_several_tissues_a_type_with_none_is_named(droplets):
+    droplets.obs["tissue"] = np.where(droplets.obs["cell_type"] == "B", None, np.resize(["lung", "gut"], len(droplets)))
     with pytest.warns(sd.ScdeconvWarning, match="No cell of 'B'"):
-        build_signature(as_cells(counts, tissue=np.where(is_b, None, "blood")))
-    counts[is_b] = 0
+        sd.tl.build_signature(droplets)
+
+
+def test_a_type_without_counts_is_refused(droplets, counts, as_cells):
+    counts[droplets.obs["cell_type"] == "B"] = 0
     with pytest.raises(sd.InputError, match="'B' have no counts"):
         build_signature(as_cells(counts))
+
+
+def test_a_stray_space_or_capital_makes_no_other_type_or_tissue(droplets):
+    expected, odd = sd.tl.build_signature(droplets), np.arange(droplets.n_obs) % 2 == 1
+    droplets.obs["tissue"] = np.where(odd, "Lung", "lung ")
+    droplets.obs["cell_type"] = droplets.obs["cell_type"].astype(str) + np.where(odd, " ", "")
+    found = sd.tl.build_signature(droplets)
+    assert found.obs_names.tolist() == expected.obs_names.tolist()
+    np.testing.assert_array_equal(found.X, expected.X)
+
+
+@pytest.mark.parametrize("key", ["signature", "profiles"])
+@pytest.mark.parametrize("own", [["CD3D", "CD19"], {"score": 1}, AnnData(np.ones((2, 2)))])
+def test_the_users_own_uns_is_kept_and_changes_nothing(droplets, key, own):
+    expected, droplets.uns[key] = sd.tl.build_signature(droplets.copy()), own
+    np.testing.assert_array_equal(sd.tl.build_signature(droplets).X, expected.X)
+    assert droplets.uns[key] is own
+    assert sd.pp.pseudobulk(droplets, n_samples=2).n_obs == 2
+    assert set(sd.pl.colors_of(droplets)) == set(expected.obs_names)
+
+
+def test_an_earlier_signature_is_replaced(droplets):
+    sd.tl.build_signature(droplets)
+    assert sd.tl.build_signature(droplets, genes="markers") is droplets.uns["signature"]
+
+
+def test_a_median_that_is_zero_in_every_gene_is_named(counts, as_cells, log):
+    cells = as_cells(counts)
+    rare = np.median(counts[cells.obs["cell_type"] == "Platelet"], axis=0) == 0
+    sd.tl.build_signature(cells, preset="tissue_immucc", genes=cells.var_names[rare])
+    assert "The median of 'Platelet' is 0 in every chosen gene" in log.text
 
 
 def test_one_population_under_two_labels_is_inseparable(droplets):

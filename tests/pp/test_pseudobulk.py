@@ -6,7 +6,6 @@ import pytest
 import scdeconv as sd
 from scdeconv._signature import assemble
 from scdeconv._slots import load_table
-from scdeconv._validation.mixing import mix_cells
 
 
 @pytest.fixture
@@ -62,12 +61,10 @@ def test_donors_are_pooled_when_each_has_its_own_types(cells):
     assert (bulk.obsm["true_fractions"].max() > 0).all()
 
 
-def test_the_seed_decides_and_the_mask_holds(tagged):
+def test_the_seed_decides(tagged):
     first, again, other = (sd.pp.pseudobulk(tagged, rng=seed).X for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
-    rows = (tagged.obs["donor"] == "b").to_numpy()
-    np.testing.assert_array_equal(mix_cells(tagged, groupby="cell_type", rows=rows).X.any(axis=0), rows)
 
 
 def test_a_signature_comes_along_only_while_its_labels_match(cells, tmp_path):

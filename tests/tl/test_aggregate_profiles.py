@@ -7,8 +7,8 @@ from scipy import sparse
 import scdeconv as sd
 from scdeconv._matrix import select_matrix
 from scdeconv._reference import medians as _medians
-from scdeconv._reference.assays import resolve_assays
-from scdeconv._reference.groups import plan_profiles, resolve_groups
+from scdeconv._reference.anova import draw_cells
+from scdeconv._reference.groups import resolve_groups
 from scdeconv._reference.summarise import summarise
 
 
@@ -71,8 +71,7 @@ def test_few_cells_are_kept_where_blood_cannot_help(log):
 
 def test_cluster_means_borrow_only_absent_types():
     adata = atlas({("blood", "B"): (1, 1), ("blood", "T"): (2, 1), ("lung", "T"): (1, 1)})
-    plan = plan_profiles(resolve_groups(adata, "cell_type"), min_cells=1)
-    assert plan["source"].tolist() == ["blood", "blood", "blood", "lung"]
+    assert sd.tl.aggregate_profiles(adata, min_cells=1).obs["source"].tolist() == ["blood", "blood", "blood", "lung"]
 
 
 def test_cells_without_a_label_are_left_out(cells, log):
@@ -137,16 +136,18 @@ def test_units_are_never_averaged():
     assert (reads.uns["platform"], reads.uns["rna_content_from"]) == ("counts", "reads")
 
 
-def test_kept_cells_are_real_and_spread_over_donors(cells):
+def test_kept_cells_are_real_and_spread_over_donors(cells, monkeypatch):
+    monkeypatch.setattr("scdeconv._reference.anova._CELLS_OF_A_TYPE", 30)
     rows = np.arange(cells.n_obs) >= 100
     matrix, groups = select_matrix(cells), resolve_groups(cells, "cell_type", rows=rows)
-    summary = summarise(matrix, groups, resolve_assays(cells, groups, matrix), keep_cells=30)
-    for profile, name in enumerate(summary.profiles.obs_names):
-        mine = rows & (cells.obs["cell_type"] == name)
-        own, kept = cells.X.toarray()[mine], summary.cells[summary.cells_of(profile)].toarray()
-        np.testing.assert_allclose(summary.profiles.X[profile], own.mean(axis=0), rtol=1e-6)
+    summary = summarise(cells.obs, matrix, groups)
+    for profile, kept in enumerate(draw_cells(matrix, groups, summary, None)):
+        mine = rows & (cells.obs["cell_type"] == summary.obs["cell_type"][profile])
+        own = cells.X.toarray()[mine]
+        np.testing.assert_allclose(summary.layers["mean"][profile], own.mean(axis=0), rtol=1e-6)
         donor_of = dict(zip(map(bytes, own), cells.obs["donor"][mine], strict=True))
-        assert sorted(donor_of[cell] for cell in {*map(bytes, kept)}) == 10 * ["d0"] + 10 * ["d1"] + 10 * ["d2"]
+        donors = sorted(donor_of[cell] for cell in {*map(bytes, kept.toarray())})
+        assert donors == 10 * ["d0"] + 10 * ["d1"] + 10 * ["d2"]
 
 
 def test_profiles_survive_h5ad(cells, tmp_path):

@@ -121,11 +121,7 @@ def test_tissue_immucc_takes_medians_and_borrows_from_blood(simulate_cells):
 
 
 def test_tissue_immucc_says_how_to_do_without_its_download(cells, monkeypatch, tmp_path):
-    def offline(*args, **kwargs):
-        raise ConnectionError
-
     monkeypatch.setenv("SCDECONV_CACHE", str(tmp_path))
-    monkeypatch.setattr("pooch.retrieve", offline)
     with pytest.raises(sd.InputError, match=f"{_download.GITHUB}.*SCDECONV_CACHE.*genes="):
         build_signature(cells, preset="tissue_immucc")
 

@@ -12,48 +12,31 @@ def sum_by_group(
     indptr: np.ndarray,
     rows: np.ndarray,
     groups: np.ndarray,
-    detect: bool,
     running: np.ndarray,
     totals: np.ndarray,
     keys: np.ndarray,
-    moments: np.ndarray,
+    sums: np.ndarray,
 ) -> int:
-    """Write each row's total, and the non-zero count, sum and sum of squares of each (group, gene) that occurs.
+    """Write each row's total, and the sum and sum of squares of each (group, gene) that occurs.
 
-    Without `detect` the count stays 0, which is quicker.
-
-    `rows` are in order of their `groups`, so that `running` (zeros, three for each gene) serves one group at a time
-    and stays in the cache. A key is group x genes + gene. Returns the number of keys; `keys` needs room for one more.
+    The two are the parts of a complex number, which one instruction adds. `rows` are in order of their `groups`, so
+    that `running` (a zero for each gene) serves one group at a time and stays in the cache. A key is group x genes +
+    gene. Returns the number of keys; `keys` needs room for one more.
     """
-    n_genes, n_keys = len(running) // 3, np.uint64(0)
-    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    n_keys = np.uint64(0)
     for i in range(len(rows)):
         row, total = rows[i], 0.0
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            value, slot = np.float64(data[at]), three * np.uint64(indices[at])
-            if detect:
-                running[slot] += value > 0
-            running[slot + one] += value
-            running[slot + two] += value * value
+            value = np.float64(data[at])
+            running[indices[at]] += complex(value, value * value)
             total += value
         totals[row] = total
         if i + 1 == len(rows) or groups[i + 1] != groups[i]:
-            for gene in range(np.uint64(n_genes)):  # every gene is written, and overwritten if empty: no branch
-                slot = three * gene
-                keys[n_keys] = groups[i] * n_genes + np.int64(gene)
-                moments[n_keys, 0], moments[n_keys, 1] = running[slot], running[slot + one]
-                moments[n_keys, 2] = running[slot + two]
-                n_keys += np.uint64(running[slot + one] > 0)
-            running[:] = 0
+            for gene in range(len(running)):  # every gene is written, and overwritten if empty: no branch
+                keys[n_keys], sums[n_keys] = groups[i] * len(running) + gene, running[gene]
+                n_keys += np.uint64(running[gene].real > 0)
+                running[gene] = 0
     return int(n_keys)
-
-
-@kernel
-def add_moments(keys: np.ndarray, moments: np.ndarray, merged: np.ndarray) -> None:
-    """Add one chunk's moments to `merged`, which is 3 x keys."""
-    for i in range(len(keys)):
-        for k in range(3):
-            merged[k, keys[i]] += moments[i, k]
 
 
 @kernel

@@ -5,14 +5,13 @@ from scdeconv._matrix.decoding import buffers
 from scdeconv._matrix.features import rna_features
 from scdeconv._matrix.files import open_hdf5, open_reference, repeated_names_allowed
 from scdeconv._matrix.select import select_matrix
-from scdeconv._matrix.storage import read_rows, wrap_csr
+from scdeconv._matrix.storage import wrap_csr
 
 __all__ = [
     "Matrix",
     "buffers",
     "open_hdf5",
     "open_reference",
-    "read_rows",
     "repeated_names_allowed",
     "rna_features",
     "select_matrix",

@@ -1,9 +1,9 @@
 """The one path by which work streams over cells."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ from scdeconv._matrix.storage import Reader, join_columns, open_reader
 class _Task(NamedTuple):
     start: int
     stop: int
-    rows: np.ndarray | None  # within start:stop; None for all
+    rows: np.ndarray  # within start:stop
     positions: np.ndarray  # of those rows in the Matrix
+    arguments: list[Any]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class Matrix:
     rows: np.ndarray
     var: pd.DataFrame
     decoder: Decoder
-    on_dask: bool = False
     #: Whether chunks hold counts, as stored or recovered.
     is_counts: bool = False
     #: What the values suggest: "umi", "counts" (reads of whole transcripts) or "unknown".
@@ -74,76 +74,51 @@ class Matrix:
 
         `function` must neither change nor keep the chunk, and must pickle, as it may run on a cluster.
         """
-        return self._map_stored(partial(_on_decoded, function, self.decoder), by_row, n_jobs, label)
+        return self._map(partial(_on_decoded, function, self.decoder), by_row, n_jobs, label)
 
     def take(self, rows: np.ndarray | slice = slice(None), *, n_jobs: int | None = None) -> sparse.csr_matrix:
         """Read some rows, in the order given, on the linear scale."""
-        return stack_rows(self[rows].map(sparse.csr_matrix.copy, n_jobs=n_jobs), self.shape[1])
+        return _stack(self[rows].map(sparse.csr_matrix.copy, n_jobs=n_jobs))
 
     def take_stored(self, rows: np.ndarray) -> sparse.csr_matrix:
         """Read a few rows with their values unchanged and unchecked."""
-        return stack_rows(self[rows]._map_stored(_as_stored, (), 1, "Reading cells"), self.shape[1])
+        return _stack(self[rows]._map(partial(_as_stored, self.decoder), (), 1, "Reading cells"))
 
-    def _map_stored(
-        self, function: Callable[..., Any], by_row: tuple[np.ndarray, ...], n_jobs: int | None, label: str
-    ) -> Iterator[tuple[np.ndarray, Any]]:
-        def run(task: _Task) -> list[tuple[np.ndarray, Any]]:
-            block = self.decoder.select(self.reader.read(task.start, task.stop), task.rows)
-            return [(task.positions, function(block, *(values[task.positions] for values in by_row)))]
-
-        def defer(task: _Task) -> Any:
-            from dask import delayed
-
-            work = partial(_run_block, function, self.decoder, task, [values[task.positions] for values in by_row])
-            return delayed(work, pure=False)(self.reader.read(task.start, task.stop))
-
-        tasks = _plan(self.reader.edges, self.rows, trim=not self.on_dask)
-        if self.on_dask:
-            results = _dask_map(defer, tasks, n_jobs, label)
-        else:
-            results = thread_map(run, tasks, n_jobs=n_jobs, label=label)
-        for pairs in results:
-            yield from pairs
+    def _map(self, function: Callable[..., Any], by_row: Sequence[Any], n_jobs: int | None, label: str) -> Iterator:
+        tasks = _plan(self.reader, self.rows, np.arange(len(self.rows)), by_row)
+        if self.reader.on_dask:
+            return _dask_map(function, self.reader, tasks, n_jobs, label)
+        return thread_map(partial(_run, function, self.reader), tasks, n_jobs=n_jobs, label=label)
 
 
-def _plan(edges: np.ndarray, rows: np.ndarray, *, trim: bool) -> list[_Task]:
+def _plan(reader: Reader, rows: np.ndarray, positions: np.ndarray, by_row: Sequence[Any]) -> list[_Task]:
     """Group the wanted rows by the chunk that stores them. Chunks with none are never read."""
-    order = np.argsort(rows, kind="stable")
-    rows = rows[order]
-    tasks = []
-    for (start, stop), (first, last) in zip(pairwise(edges), pairwise(np.searchsorted(rows, edges)), strict=True):
-        if first < last:
-            wanted = rows[first:last]
-            start, stop = (wanted[0], wanted[-1] + 1) if trim else (start, stop)
-            whole = np.array_equal(wanted, np.arange(start, stop))
-            tasks.append(_Task(int(start), int(stop), None if whole else wanted - start, order[first:last]))
+    order, tasks = np.argsort(rows, kind="stable"), []
+    by_chunk = np.split(order, np.searchsorted(rows[order], reader.edges[1:-1]))
+    for edge, mine in zip(reader.edges[:-1], by_chunk, strict=True):
+        if len(mine):
+            start, stop = int(edge if reader.on_dask else rows[mine[0]]), int(rows[mine[-1]] + 1)
+            tasks.append(_Task(start, stop, rows[mine] - start, positions[mine], [values[mine] for values in by_row]))
     return tasks
 
 
+def _run(function: Callable[..., Any], reader: Reader, task: _Task) -> tuple[np.ndarray, Any]:
+    block = reader.read(task.start, task.stop)
+    whole = np.array_equal(task.rows, np.arange(block.shape[0]))
+    return task.positions, function(block if whole else block[task.rows], *task.arguments)
+
+
 def _on_decoded(function: Callable[..., Any], decoder: Decoder, block: Any, *arguments: np.ndarray) -> Any:
-    return function(decoder.decode(block), *arguments)
+    return function(decoder.decode(decoder.select(block)), *arguments)
 
 
-def _as_stored(block: Any) -> sparse.csr_matrix:
-    return sparse.csr_matrix(block.astype(np.float64))
+def _as_stored(decoder: Decoder, block: Any) -> sparse.csr_matrix:
+    return sparse.csr_matrix(decoder.select(block).astype(np.float64))
 
 
-def _run_block(
-    function: Callable[..., Any], decoder: Decoder, task: _Task, by_row: list[np.ndarray], blocks: list[Any]
-) -> list[tuple[np.ndarray, Any]]:
-    """Work through one dask block, which the user may have made of any size, in chunks of the usual size."""
-    reader = open_reader(join_columns(blocks))
-    rows = np.arange(task.stop - task.start) if task.rows is None else task.rows
-    results = []
-    for part in _plan(reader.edges, rows, trim=True):
-        block = decoder.select(reader.read(part.start, part.stop), part.rows)
-        results.append(
-            (task.positions[part.positions], function(block, *(values[part.positions] for values in by_row)))
-        )
-    return results
-
-
-def _dask_map(defer: Callable[[_Task], Any], tasks: list[_Task], n_jobs: int | None, label: str) -> Iterator[Any]:
+def _dask_map(
+    function: Callable[..., Any], reader: Reader, tasks: list[_Task], n_jobs: int | None, label: str
+) -> Iterator[Any]:
     """Compute on dask's current scheduler, a few blocks for each thread at a time so that memory stays flat."""
     import dask
 
@@ -153,16 +128,22 @@ def _dask_map(defer: Callable[[_Task], Any], tasks: list[_Task], n_jobs: int | N
     options = {} if on_cluster else {"num_workers": n_threads}
     with progress_bar(len(tasks), label) as progress:
         for first in range(0, len(tasks), 4 * n_threads):
-            results = dask.compute(*map(defer, tasks[first : first + 4 * n_threads]), **options)
-            progress.update(len(results))
-            yield from results
+            batch = [
+                dask.delayed(partial(_run_block, function, task), pure=False)(reader.read(task.start, task.stop))
+                for task in tasks[first : first + 4 * n_threads]
+            ]
+            yield from chain(*dask.compute(*batch, **options))
+            progress.update(len(batch))
 
 
-def stack_rows(parts: Iterable[tuple[np.ndarray, sparse.csr_matrix]], n_columns: int) -> sparse.csr_matrix:
+def _run_block(function: Callable[..., Any], task: _Task, blocks: list[Any]) -> list[tuple[np.ndarray, Any]]:
+    """Work through one dask block, which the user may have made of any size, in chunks of the usual size."""
+    reader = open_reader(join_columns(blocks))
+    return [_run(function, reader, part) for part in _plan(reader, task.rows, task.positions, task.arguments)]
+
+
+def _stack(parts: Iterable[tuple[np.ndarray, sparse.csr_matrix]]) -> sparse.csr_matrix:
     """Join chunks, with their rows in order of position."""
-    pairs = list(parts)
-    if not pairs:
-        return sparse.csr_matrix((0, n_columns), dtype=np.float32)
-    positions, chunks = zip(*pairs, strict=True)
+    positions, chunks = zip(*parts, strict=True)
     stacked, order = sparse.vstack(chunks, format="csr"), np.argsort(np.concatenate(positions))
     return stacked if (np.diff(order) == 1).all() else stacked[order]

@@ -21,10 +21,8 @@ class Decoder:
     #: Set where counts are to be recovered: the total given to the odd cell whose own counts cannot be found.
     usual_total: float | None = None
 
-    def select(self, block: Any, rows: np.ndarray | None) -> Any:
-        """Cut a block to the rows and columns in use, with its values unchanged."""
-        block = block.tocsr() if sparse.issparse(block) else np.asarray(block)
-        block = block if rows is None else block[rows]
+    def select(self, block: Any) -> Any:
+        """Cut a block to the columns in use, with its values unchanged."""
         return block if self.columns is None else block[:, self.columns]
 
     def decode(self, block: Any) -> sparse.csr_matrix:

@@ -20,6 +20,8 @@ class Reader(NamedTuple):
 
     read: Callable[[int, int], Any]
     edges: np.ndarray
+    #: Whether `read` gives instead the dask blocks that hold those rows.
+    on_dask: bool = False
 
 
 class _Recycled(threading.local):
@@ -36,25 +38,13 @@ class _Recycled(threading.local):
         return self._buffer[:size]
 
 
-def is_dask(array: Any) -> bool:
-    """Tell a dask array without importing dask."""
-    return hasattr(array, "__dask_graph__")
-
-
-def read_rows(array: Any, start: int, stop: int) -> np.ndarray:
-    """Return rows of any kind of array as a new dense float64 array, with their values unchanged."""
-    block = array[start : min(stop, array.shape[0])]
-    block = block.compute() if is_dask(block) else block
-    return np.array(block.toarray() if sparse.issparse(block) else block, dtype=np.float64)
-
-
 def open_reader(array: Any) -> Reader:
     """Choose the quick way to read runs of rows."""
     n_rows, n_columns = array.shape
-    if is_dask(array):
+    if hasattr(array, "__dask_graph__"):
         blocks = array.to_delayed()
         edges = np.cumsum([0, *array.chunks[0]])
-        return Reader(lambda start, stop: list(blocks[np.searchsorted(edges, start, "right") - 1]), edges)
+        return Reader(lambda start, stop: list(blocks[np.searchsorted(edges, start, "right") - 1]), edges, True)
     if isinstance(array, CSRDataset):
         group = array.group
         data, indices = group["data"], group["indices"]

@@ -1,110 +1,95 @@
-"""The two steps from a reference to a signature: profiles of all genes, then the types and genes to keep."""
-
-from typing import Any
+"""The steps from a draft to a signature, apart from the choice of genes."""
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._genes import GeneMap, gene_symbols
-from scdeconv._matrix import Matrix
+from scdeconv._genes import GeneMap, gene_symbols, looks_like_probes
 from scdeconv._measurement import to_linear
 from scdeconv._measurement.references import look_like_nuclei
 from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._priors import Priors
-from scdeconv._reference.background import BackgroundFilter
-from scdeconv._reference.cells import from_cells, from_profiles, pool_tissues
-from scdeconv._reference.gene_choice import GeneChoice
-from scdeconv._reference.groups import resolve_groups
+from scdeconv._reference.draft import Draft, profile_names
+from scdeconv._reference.gene_choice import best_probes
+from scdeconv._reference.inseparable import inseparable_pairs
 from scdeconv._reference.poor_labels import find_poor_profiles
-from scdeconv._reference.references import Reference, judge_kind
-from scdeconv._reference.samples import from_samples
-from scdeconv._signature import CHOSEN, NO_TISSUE, STATES
+from scdeconv._signature import CHOSEN, STANDARD_ERROR, STATES, assemble, set_states
 
 
-def make_profiles(
-    adata: AnnData,
-    matrix: Matrix | None,
-    statistic: str | None,
-    *,
-    kind: str,
-    min_cells: int,
-    keep_cells: int,
-    fallback: str | None,
-    as_published: bool,
-    n_jobs: int | None,
-    **grouping: Any,
-) -> Reference:
-    """Summarise cells or samples; or aggregated profiles, which have no `matrix`. `grouping` names the rows' labels."""
-    if matrix is None:
-        return _from_aggregated(adata, statistic or "mean", **grouping)
-    groups = resolve_groups(adata, **grouping)
-    if kind == "auto" and (kind := judge_kind(matrix, groups)) == "samples":
-        logger.info("The rows are few and deep, as samples are. If they are single cells, set kind='cells'.")
-    if kind == "samples":
-        return from_samples(adata, matrix, groups, statistic, fallback=fallback, as_published=as_published)
-    options = {"min_cells": min_cells, "fallback": fallback, "keep_cells": keep_cells}
-    return from_cells(adata, matrix, groups, statistic or "mean", n_jobs=n_jobs, **options)
+def annotate(draft: Draft, gene_map: GeneMap | None) -> np.ndarray:
+    """Add each profile's lineage and whether it is of nuclei. Mask the genes that protocols measure alike."""
+    symbols, priors, obs = gene_symbols(draft.var, gene_map), Priors(), draft.obs
+    obs["lineage"] = priors.name_lineages(draft.mean, symbols, roles := priors.roles(symbols))
+    said = obs.get("nuclei", np.zeros(len(draft.mean)))
+    obs["nuclei"] = said > 0
+    for source in set(obs["source"][said == 0]):
+        rows = (obs["source"] == source) & (said == 0)
+        obs["nuclei"][rows] = look_like_nuclei(draft.mean[rows], symbols, draft.uns["platform"])
+    return roles.comparable
 
 
-def _from_aggregated(
-    profiles: AnnData, statistic: str, *, tissue_key: str | None, state_key: str | None, **grouping: Any
-) -> Reference:
-    if state_key is not None:
-        raise InputError("Aggregated profiles have no states for state_key= to name. Give the cells.")
-    groups = resolve_groups(profiles, "cell_type", cell_types=grouping["cell_types"], rows=grouping["rows"])
-    profiles = profiles[groups.used]
-    if tissue_key is None and profiles.obs["tissue"].nunique() > 1:
-        profiles = pool_tissues(profiles, NO_TISSUE, statistic)
-    elif tissue_key != "tissue" and tissue_key in profiles.obs:
-        profiles = pool_tissues(profiles, profiles.obs[tissue_key], statistic)
-    return from_profiles(profiles, statistic)
-
-
-def select(
-    reference: Reference, choice: GeneChoice, background: BackgroundFilter, gene_map: GeneMap | None, *, screen: bool
-) -> AnnData:
-    """Name each profile's lineage, and keep the cell types and the chosen genes. `screen` leaves out poor labels."""
-    profiles = reference.profiles
-    symbols, priors = gene_symbols(profiles.var, gene_map), Priors()
-    mean = profiles.layers.pop("mean") if "mean" in profiles.layers else to_linear(profiles.X, profiles.uns["scale"])
-    profiles.obs["lineage"] = priors.name_lineages(mean, symbols, roles := priors.roles(symbols))
-    for rows in profiles.obs.groupby("source", observed=True).indices.values():
-        said = profiles.obs.get("nuclei", pd.Series(np.nan, profiles.obs_names)).astype(float)
-        said.iloc[rows] = said.iloc[rows].fillna(float(look_like_nuclei(mean[rows], symbols, profiles.uns["platform"])))
-        profiles.obs["nuclei"] = said
-    profiles.obs["nuclei"] = profiles.obs["nuclei"] > 0.5
-    profiles.uns["input"]["n_genes"] = profiles.n_vars
-    kept = background.kept_rows(profiles)
-    if (empty := ~mean.any(axis=1)).any():
-        raise InputError(
-            f"The cells of {listed(profiles.obs_names[empty])} have no counts. Set cell_types= to the rest."
+def keep_types(draft: Draft, background: list[str], comparable: np.ndarray, *, screen: bool) -> np.ndarray:
+    """Mask the profiles that are not background. `screen` leaves out the labels of poor cells too."""
+    kept, names = ~np.isin(draft.obs["cell_type"], background), profile_names(draft.obs)
+    if not kept.any():
+        raise InputError("background= names every type. Leave out of it the types that the signature is for.")
+    if (empty := ~draft.mean.any(axis=1)).any():
+        raise InputError(f"The cells of {listed(names[empty])} have no counts. Set cell_types= to the rest.")
+    of_umis = draft.uns["input"]["kind"] == "cells" and draft.uns["platform"] == "umi"
+    if screen and of_umis and (poor := kept & find_poor_profiles(draft, comparable)).any():
+        warn(
+            f"Left out {listed(names[poor], 20)}: shallow cells with no genes of their own, which are a mixture of "
+            "other types, as damaged cells and empty droplets are. cell_types= can keep them."
         )
-    if screen and profiles.uns["input"]["kind"] == "cells" and profiles.uns["platform"] == "umi":
-        poor = find_poor_profiles(profiles, mean, roles.comparable) & kept
-        if poor.any():
-            warn(
-                f"Left out {listed(profiles.obs_names[poor], 20)}: shallow cells with no genes of their own, which are "
-                "a mixture of other types, as damaged cells and empty droplets are. cell_types= can keep them."
-            )
-        kept = kept & ~poor
-    return choice.apply(reference, kept, roles.comparable, background)
+        return kept & ~poor
+    return kept
 
 
-def set_colors(signature: AnnData, colors: dict[str, str]) -> None:
-    """Keep the colours that scanpy has given to the reference's labels, if any."""
-    if colors:
-        signature.obs["color"] = pd.Categorical([colors[label] for label in signature.obs["cell_type"]])
+def make_signature(draft: Draft, chosen: np.ndarray, order: list[str], gene_map: GeneMap | None) -> AnnData:
+    """Cut the draft down to the profiles and genes in the mask `chosen`, with the genes in any given `order`."""
+    rows, genes = np.flatnonzero(chosen.any(axis=1)), np.flatnonzero(chosen.any(axis=0))
+    if order:
+        genes = genes[np.argsort(pd.Index(order).get_indexer(draft.var.index[genes]), kind="stable")]
+    var, of_samples = draft.var.iloc[genes].copy(), draft.uns["input"]["kind"] == "samples"
+    if of_samples and gene_map is not None and looks_like_probes(var):
+        genes, var = best_probes(draft, genes, gene_map)
+    obs = pd.DataFrame({name: column[rows] for name, column in draft.obs.items()})
+    signature = assemble(draft.values[rows][:, genes], obs, var, scale=draft.uns["scale"])
+    signature.uns |= draft.uns | {"inseparable": _inseparable(draft, chosen)}
+    signature.uns["input"]["n_genes"] = len(draft.var)
+    if of_samples or draft.statistic == "mean":
+        signature.layers[STANDARD_ERROR] = draft.errors[rows][:, genes].astype(np.float32)
+    if not (chosen := chosen[rows][:, genes]).all():
+        signature.layers[CHOSEN] = chosen
+    if states := [(row, state) for row in rows for state in draft.states[row]]:
+        labels = [(draft.obs["tissue"][row], draft.obs["cell_type"][row], *state[:4]) for row, state in states]
+        table = pd.DataFrame(labels, columns=["tissue", "cell_type", "state", "n_cells", "total", "rna_content"])
+        values, errors = np.array([(state.values[genes], state.errors[genes]) for _, state in states]).swapaxes(0, 1)
+        set_states(signature, table, values, errors)
+    return signature
+
+
+def _inseparable(draft: Draft, chosen: np.ndarray) -> pd.DataFrame:
+    pairs = []
+    for tissue, rows in draft.rows_by_tissue(chosen.any(axis=1)).items():
+        labels, genes = draft.obs["cell_type"][rows], chosen[rows[0]]
+        linear = to_linear(draft.values[rows][:, genes], draft.uns["scale"])
+        found = inseparable_pairs(linear, draft.errors[rows][:, genes])
+        pairs += [(tissue, labels[first], labels[second]) for first, second in found]
+    columns = zip(("tissue", "first", "second"), np.array(pairs, dtype=object).reshape(-1, 3).T, strict=True)
+    return pd.DataFrame({name: pd.Categorical(names) for name, names in columns}, np.arange(len(pairs)).astype(str))
 
 
 def log_signature(signature: AnnData) -> None:
     """Say what was built, and what cannot be told apart."""
     obs, params = signature.obs, signature.uns["params"]
-    tissues = f" in {obs['tissue'].nunique()} tissues" if obs["tissue"].nunique() > 1 else ""
+    n_types, n_tissues = (len(obs[name].cat.categories) for name in ("cell_type", "tissue"))
+    tissues = f" in {n_tissues} tissues" if n_tissues > 1 else ""
     states = f" with {len(signature.uns[STATES]):,} states" if STATES in signature.uns else ""
+    nuclei = " It is made of nuclei." if obs["nuclei"].to_numpy().all() else ""
     logger.info(
-        f"Signature: the {params['statistic']} of {obs['cell_type'].nunique()} types{states}{tissues}, "
-        f"{signature.n_vars:,} genes ({params['genes']})."
+        f"Signature: the {params['statistic']} of {n_types} types{states}{tissues}, "
+        f"{signature.n_vars:,} genes ({params['genes']}).{nuclei}"
     )
     values = signature.X if CHOSEN not in signature.layers else signature.X * signature.layers[CHOSEN]
     if n_empty := int((~values.any(axis=0)).sum()):

@@ -1,5 +1,6 @@
 """The profiles that cells are compared with, and the genes that tell them apart."""
 
+from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -7,35 +8,68 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scdeconv._genes import GeneMap, collapse, match_genes
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale, to_linear
-from scdeconv._reference.assays import resolve_assays
+from scdeconv._messages import InputError
+from scdeconv._reference.cells import is_aggregated
 from scdeconv._reference.groups import resolve_groups
 from scdeconv._reference.summarise import summarise
 from scdeconv._signature import is_signature
 
+TOTAL = 1e4
+_FEWEST_GENES = 10
 _NEIGHBOURS = 8
 _GENES_IN_ALL = 2000  # the budget that is shared out among the comparisons; many pick the same genes
 
 
-class Profiles(NamedTuple):
-    """Linear profiles x genes. Several profiles, from several tissues, may have one label."""
+class SharedGenes(NamedTuple):
+    """The genes to correlate on, and the profiles' logs of them."""
 
-    values: np.ndarray
-    labels: np.ndarray
-    var: pd.DataFrame
+    names: np.ndarray
+    logs: np.ndarray
+    #: For each of the cells' genes, its position among these or -1, and whether the profiles have it at all.
+    position: np.ndarray
+    is_shared: np.ndarray
 
 
-def read_profiles(reference: AnnData, groupby: str, scale: Scale, n_jobs: int | None) -> Profiles:
-    """Take the rows of a table, signature or profiles as they are, and average cells or sorted samples by label."""
+def read_profiles(
+    reference: AnnData, groupby: str, scale: Scale, n_jobs: int | None
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """Return linear profiles, their labels and their `var`. Cells and samples are averaged by label and tissue."""
     if is_signature(reference):
         values = to_linear(reference.X[:], str(reference.uns["scale"]))
-    else:
-        if "profiles" not in reference.uns:
-            groups, matrix = resolve_groups(reference, groupby, donor_key=None), select_matrix(reference, scale=scale)
-            reference = summarise(matrix, groups, resolve_assays(reference, groups, matrix), n_jobs=n_jobs).profiles
+    elif is_aggregated(reference):
         values = np.asarray(reference.layers["mean"])
-    return Profiles(values, reference.obs["cell_type"].astype(str).to_numpy(dtype=object), reference.var)
+    else:
+        groups, matrix = resolve_groups(reference, groupby, donor_key=None), select_matrix(reference, scale=scale)
+        summary = summarise(reference.obs, matrix, groups, n_jobs=n_jobs)
+        return summary.layers["mean"], summary.obs["cell_type"], summary.var
+    return values, reference.obs["cell_type"].astype(str).to_numpy(dtype=object), reference.var
+
+
+def share_genes(
+    profiles: np.ndarray,
+    label_of: np.ndarray,
+    profiles_var: pd.DataFrame,
+    cells_var: pd.DataFrame,
+    genes: Iterable[str] | None,
+    gene_map: GeneMap | None,
+) -> SharedGenes:
+    """Match the profiles' genes to the cells', and keep `genes` or those that tell the profiles apart."""
+    match = match_genes(profiles_var, cells_var, gene_map=gene_map)
+    shared = collapse(profiles, match.reference, len(match.names), "sum")
+    known = np.flatnonzero(np.isfinite(shared).all(axis=0))
+    logs = np.log1p(shared[:, known] * (TOTAL / np.maximum(shared[:, known].sum(axis=1, keepdims=True), 1e-300)))
+    logs = logs.astype(np.float32)
+    chosen = informative_genes(logs, label_of) if genes is None else pd.Index(match.names[known]).isin(list(genes))
+    if chosen.sum() < _FEWEST_GENES:
+        raise InputError(
+            f"Only {chosen.sum()} shared genes tell the profiles apart, and a correlation needs {_FEWEST_GENES}. "
+            "Use a reference with more genes, or name more of its genes in genes=."
+        )
+    position = pd.Index(known[chosen]).get_indexer(match.bulk)
+    return SharedGenes(match.names[known[chosen]], logs[:, chosen], position, np.isin(match.bulk, known))
 
 
 def informative_genes(logs: np.ndarray, label_of: np.ndarray) -> np.ndarray:

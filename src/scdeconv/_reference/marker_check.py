@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from scdeconv._messages import InputError, listed, warn
+from scdeconv._model.markers import Contrasts
 
 Markers = Mapping[str, Iterable[str]]
 
 _MARKERS_A_LABEL = 3
+_CELL_NOISE = 0.3  # in 10,000: a smaller difference does not show in single cells
 
 
 def given_markers(markers: Markers, labels: list[str], var: pd.DataFrame) -> pd.DataFrame:
@@ -30,27 +31,12 @@ def given_markers(markers: Markers, labels: list[str], var: pd.DataFrame) -> pd.
     return table[table["column"] >= 0]
 
 
-def reference_markers(
-    logs: np.ndarray, label_of: np.ndarray, labels: list[str], columns: np.ndarray, var: pd.DataFrame
-) -> pd.DataFrame:
-    """Return `label`, `gene` and `column` for the genes in which each label most exceeds every other."""
-    means = pd.DataFrame(logs).groupby(label_of).mean().to_numpy()
-    second, first = np.partition(means, -2, axis=0)[-2:]
-    excess = means - np.where(means == first, second, first)
-    best = columns[np.argpartition(-excess, range(_MARKERS_A_LABEL), axis=1)[:, :_MARKERS_A_LABEL].ravel()]
-    return pd.DataFrame({"label": np.repeat(labels, _MARKERS_A_LABEL), "gene": var.index[best], "column": best})
-
-
-def count_detections(
-    chunk: sparse.csr_matrix, label_of: np.ndarray, marked: sparse.csr_matrix, owner: np.ndarray
-) -> np.ndarray:
-    """Count the cells that detect each marker: those with its label, and all with any label.
-
-    `marked` is genes x markers, and `owner` is each marker's label.
-    """
-    cell, marker = (chunk @ marked).nonzero()
-    masks = (label_of[cell] == owner[marker], label_of[cell] >= 0)
-    return np.stack([np.bincount(marker[mask], minlength=len(owner)) for mask in masks])
+def reference_markers(logs: np.ndarray, labels: np.ndarray, columns: np.ndarray, var: pd.DataFrame) -> pd.DataFrame:
+    """Return `label`, `gene` and `column` for each label's best markers, from `SharedGenes.logs` of these `columns`."""
+    means = np.expm1(pd.DataFrame(logs).groupby(labels, sort=False).mean())
+    best = Contrasts.of(means.to_numpy(), np.full(means.shape, _CELL_NOISE)).markers(_MARKERS_A_LABEL)
+    found = columns[np.concatenate(best)]
+    return pd.DataFrame({"label": means.index.repeat(list(map(len, best))), "gene": var.index[found], "column": found})
 
 
 def marker_table(markers: pd.DataFrame, detections: np.ndarray, n_cells: np.ndarray, n_labelled: int) -> pd.DataFrame:

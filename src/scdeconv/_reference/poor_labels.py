@@ -1,7 +1,8 @@
 """Labels of poor cells, told by their values: shallow, with no genes of their own, and a mixture of other types."""
 
 import numpy as np
-from anndata import AnnData
+
+from scdeconv._reference.draft import Draft
 
 _SHALLOW = 0.5  # of the counts in a cell of the types that it is a mixture of
 _OWN_SHARE = 0.01  # of the counts, in genes that the mixture cannot explain; real types have 0.02 to 0.7
@@ -9,11 +10,11 @@ _MIXTURE_GAIN = 0.03  # log-likelihood a count, over that of the likeliest singl
 _LEAST_COUNTS = 3000
 
 
-def find_poor_profiles(profiles: AnnData, mean: np.ndarray, genes: np.ndarray) -> np.ndarray:
+def find_poor_profiles(draft: Draft, genes: np.ndarray) -> np.ndarray:
     """Mask the profiles, of mean UMIs, that are no cell type. `genes` masks those that damage leaves as they are."""
-    poor, obs = np.zeros(profiles.n_obs, dtype=bool), profiles.obs
-    n_cells, totals = obs["n_cells"].to_numpy(), mean.sum(axis=1)
-    for rows in obs.groupby("tissue", observed=True).indices.values():
+    mean, n_cells, totals = draft.mean, draft.obs["n_cells"], draft.obs["total"]
+    poor = np.zeros(len(mean), dtype=bool)
+    for rows in draft.rows_by_tissue().values():
         usual = np.average(totals[rows], weights=n_cells[rows])
         for row in rows[(totals[rows] < _SHALLOW * usual) & (totals[rows] * n_cells[rows] > _LEAST_COUNTS)]:
             if len(others := rows[totals[rows] > totals[row]]) > 1:

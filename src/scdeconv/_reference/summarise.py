@@ -1,138 +1,141 @@
 """Everything that a signature needs to know of the cells, from one pass over them."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 
-from scdeconv._matrix import Matrix
-from scdeconv._matrix.chunks import stack_rows
-from scdeconv._matrix.decoding import buffers
-from scdeconv._messages import InputError
-from scdeconv._reference.assays import KINDS, Assays
+from scdeconv._matrix import Matrix, buffers
+from scdeconv._measurement.references import annotated_nuclei, normalised_count
+from scdeconv._messages import InputError, logger
+from scdeconv._reference.assays import UMI, UNITS, find_hidden_reads, resolve_assays
+from scdeconv._reference.draft import Columns, State
+from scdeconv._reference.fallback import plan_profiles
 from scdeconv._reference.fingerprints import FINGERPRINTS, fingerprint, least
-from scdeconv._reference.groups import Groups, plan_profiles
+from scdeconv._reference.groups import Groups
 from scdeconv._reference.medians import exact_medians
-from scdeconv._reference.rna_content import content_kind, is_comparable, mean_content, relative_depths, rna_content
-from scdeconv._signature import assemble
+from scdeconv._reference.rna_content import is_comparable, mean_content, relative_depths, rna_content
 
-_MOST_KEPT_CELLS = 20_000
+MEDIAN_FACTOR = 1000
 _MOST_PROFILE_VALUES = 500_000_000
 
 
-class States(NamedTuple):
-    """Each tissue's own cells by type and state. `table` has `pair`, `state`, `n_cells` and `rna_content`."""
+class Summary(NamedTuple):
+    """Cells by tissue and type. The first four fields are those of `aggregate_profiles`, with `X` as "median"."""
 
-    table: pd.DataFrame
-    mean: np.ndarray
-    variance: np.ndarray
-
-
-@dataclass(frozen=True)
-class Summary:
-    """Profiles, and a few of the cells behind each."""
-
-    profiles: AnnData
-    states: States
-    #: For each profile, the `pair` of the cells that made it, and that of its own tissue.
-    pairs: np.ndarray
-    own_pairs: np.ndarray
-    #: Each cell's sum.
-    totals: np.ndarray
-    #: Linear float32 rows, in the reference's order.
-    cells: sparse.csr_matrix
-    _group_of_cell: np.ndarray
-    _group_of_profile: np.ndarray
-
-    def cells_of(self, profile: int) -> np.ndarray:
-        """Return the rows of `cells` that belong to a row of `profiles`. Borrowers share the lender's."""
-        return np.flatnonzero(self._group_of_cell == self._group_of_profile[profile])
-
-
-class _Sums(NamedTuple):
-    keys: np.ndarray
-    moments: np.ndarray
-    totals: np.ndarray
-    cells: sparse.csr_matrix | None
-    fingerprints: np.ndarray
+    obs: Columns
+    var: pd.DataFrame
+    layers: dict[str, np.ndarray]
+    uns: dict[str, Any]
+    #: By tissue and type, the states of its own cells. Cells without a state have the name "".
+    states: dict[tuple[str, str], list[State]]
+    #: The set of cells behind each profile, which a borrower shares with its lender; and each cell's set, or -1.
+    set_of_profile: np.ndarray = np.empty(0)
+    set_of_cell: np.ndarray = np.empty(0)
 
 
 def summarise(
+    obs: pd.DataFrame,
     matrix: Matrix,
     groups: Groups,
-    assays: Assays,
     *,
     medians: bool = False,
     min_cells: int = 0,
     fallback: str | None = None,
-    keep_cells: int = 0,
     n_jobs: int | None = None,
+    reads: np.ndarray | bool = False,
 ) -> Summary:
     """Summarise cells by tissue and type, and by state. `medians` adds detection rates too, and a second pass."""
-    plan = plan_profiles(groups, min_cells=min_cells, fallback=fallback, counts=groups.count(assays.chosen))
-    state_of, states = _number_states(groups, assays.chosen)
-    if (n_rows := max(len(plan), len(states))) * matrix.shape[1] > _MOST_PROFILE_VALUES:
+    assays = resolve_assays(obs, groups, matrix, reads)
+    table, made_of, own = plan_profiles(groups, groups.count(assays.chosen), min_cells, fallback)
+    keys, state_of = (groups.pair_of * len(groups.states) + groups.state_of)[assays.chosen], np.full(len(obs), -1)
+    state_of[assays.chosen], keys = pd.factorize(keys, sort=True)
+    if (n_rows := max(len(own), len(keys))) * matrix.shape[1] > _MOST_PROFILE_VALUES:
         raise InputError(
             f"{n_rows:,} profiles x {matrix.shape[1]:,} genes is past the limit of {_MOST_PROFILE_VALUES:,} values. "
             "Use broader labels or tissues, cell_types=, or tissue_key=None."
         )
+    moments, totals, prints = _sum_cells(matrix, groups.used, state_of, medians, n_jobs)
+    if reads is False and (reads := find_hidden_reads(matrix, totals, assays, n_jobs)).any():
+        logger.info(f"{reads.sum():,} cells have the counts of full-length reads, and the others those of UMIs.")
+        options: dict[str, Any] = {"medians": medians, "min_cells": min_cells, "fallback": fallback, "n_jobs": n_jobs}
+        return summarise(obs, matrix, groups, reads=reads, **options)
 
-    # A group is the cells behind a profile. One more takes the cells that only tell of RNA content.
-    pairs, group_of_profile = np.unique(plan["pair"], return_inverse=True)
-    group_of_pair = np.full(len(groups.tissues) * len(groups.types) + 1, len(pairs))
-    group_of_pair[pairs] = np.arange(len(pairs))
-    group_of = group_of_pair[np.where(assays.chosen, groups.pair_of, -1)]
-    grouped = group_of < len(pairs)
-    kept, n_donors = _spread_over_donors(group_of, groups.donor_of, len(pairs), keep_cells)
+    pairs, set_of_profile = np.unique(made_of, return_inverse=True)
+    set_of_state = pd.Index(pairs).get_indexer(keys // len(groups.states))
+    set_of_cell = np.append(set_of_state, -1)[state_of]
+    layers = _statistics(matrix, moments, set_of_state, set_of_cell, n_jobs)
+    layers = {name: values[set_of_profile] for name, values in layers.items()}
 
-    totals, used = np.zeros(len(group_of)), groups.used
-    summed_in = np.where(state_of < 0, len(states), state_of)
-    moments, totals[used], cells, prints = _sum_cells(matrix[used], summed_in[used], kept[used], medians, n_jobs)
-    members = sparse.csr_matrix(pairs[:, None] == states["pair"].to_numpy(), dtype=float)
-    detected, sums, squares = (members @ table[: len(states)] for table in moments)
-    n_cells = np.bincount(group_of)[: len(pairs)]
-    values, variance = mean, variance = _mean_and_variance(sums, squares, n_cells)
-    if medians:
-        values = 1000 * exact_medians(matrix[grouped], group_of[grouped], detected, mean, np.sqrt(variance), n_jobs)
-
-    kind = content_kind(groups, assays)
-    depths = relative_depths(totals, groups, assays, kind)
-    states["rna_content"] = mean_content(totals, depths, state_of, len(states))
-    obs = plan.drop(columns="pair").assign(
-        n_donors=n_donors[group_of_profile],
-        nuclei=pd.Series(assays.nuclei).groupby(group_of).mean().to_numpy()[group_of_profile],
-        rna_content=rna_content(totals, depths, groups, plan) if matrix.is_counts else np.nan,
-        comparable=is_comparable(groups, assays).ravel()[plan["pair"]] & matrix.is_counts & (KINDS[kind] == "umi"),
-    )
-    layers = {"mean": mean, "variance": variance} | ({"detection": detected / n_cells[:, None]} if medians else {})
-    profiles = assemble(values[group_of_profile], obs, matrix.var.copy(), scale="linear")
-    profiles.layers.update({name: table[group_of_profile] for name, table in layers.items()})
-    profiles.uns = {
+    # RNA per cell comes from whole cells' UMIs wherever they cover every type.
+    umis, cells = groups.used & (assays.unit_of == UMI), set_of_cell >= 0
+    unit = UMI if groups.count(umis).any(axis=0).all() else assays.main
+    depths = relative_depths(totals, obs, groups, groups.used & (assays.unit_of == unit))
+    donors = pd.unique((groups.donor_of * len(pairs) + set_of_cell)[cells])
+    table |= {
+        "n_donors": np.bincount(donors % len(pairs))[set_of_profile],
+        "nuclei": np.bincount(set_of_cell[cells], annotated_nuclei(obs)[cells])[set_of_profile],
+        "rna_content": rna_content(totals, depths, groups, made_of, own) if matrix.is_counts else np.nan * own,
+        "comparable": is_comparable(obs, groups, umis)[made_of] & matrix.is_counts & (unit == UMI),
+    }
+    uns = {
         "slot": matrix.slot,
         "scale": matrix.scale,
         "counts_recovered": matrix.recovered,
         "platform": assays.platform,
-        "rna_content_from": KINDS[kind] if matrix.is_counts else "unknown",
+        "rna_content_from": UNITS[unit] if matrix.is_counts else "unknown",
         FINGERPRINTS: prints,
     }
-    _, own_sums, own_squares = moments[:, : len(states)]
-    by_state = States(states, *_mean_and_variance(own_sums, own_squares, states["n_cells"].to_numpy()))
-    pair = plan["pair"].to_numpy()
-    own = pd.Index(groups.tissues).get_indexer(plan["tissue"]) * len(groups.types) + pair % len(groups.types)
-    return Summary(profiles, by_state, pair, own, totals, cells, group_of[kept], group_of_profile)
+    states = {}
+    if any(groups.states) or (made_of != own).any():
+        contents = mean_content(totals, depths, state_of, len(keys))
+        states = _states(groups, keys, moments, _sizes(state_of), contents, one_count(layers, assays.platform))
+    return Summary(table, matrix.var, layers, uns, states, set_of_profile, set_of_cell)
 
 
-def _number_states(groups: Groups, cells: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return each cell's row, or -1, in a table of the states that occur in each tissue and type."""
-    state_of = np.full(len(cells), -1)
-    state_of[cells], keys = pd.factorize((groups.pair_of * len(groups.states) + groups.state_of)[cells], sort=True)
-    pair, state = np.divmod(keys, len(groups.states))
-    names = np.array(groups.states, dtype=object)[state]
-    return state_of, pd.DataFrame({"pair": pair, "state": names, "n_cells": np.bincount(state_of[cells])})
+def one_count(layers: dict[str, np.ndarray], platform: str) -> float:
+    """Return what one count adds to a cell's value."""
+    return 1.0 if platform != "unknown" else normalised_count(layers["mean"], layers["variance"])
+
+
+def standard_error(variance: np.ndarray, n_cells: np.ndarray, count: float) -> np.ndarray:
+    """Return the error of a mean. One count more or less is always possible, also where none was seen."""
+    return np.sqrt(variance / n_cells[:, None] + (count / n_cells[:, None]) ** 2)
+
+
+def _statistics(
+    matrix: Matrix, moments: list[np.ndarray], set_of_state: np.ndarray, set_of_cell: np.ndarray, n_jobs: int | None
+) -> dict[str, np.ndarray]:
+    """Return the mean and variance of each set of cells, and their median and detection rate if that was counted."""
+    n_cells, states = _sizes(set_of_cell), np.flatnonzero(set_of_state >= 0)
+    members = sparse.csr_matrix((np.ones(len(states)), (set_of_state[states], states)), (len(n_cells), len(moments[0])))
+    sums, squares, *detected = (members @ moment for moment in moments)
+    mean, variance = _mean_and_variance(sums, squares, n_cells)
+    if not detected:
+        return {"mean": mean, "variance": variance}
+    cells = set_of_cell >= 0
+    median = MEDIAN_FACTOR * exact_medians(matrix[cells], set_of_cell[cells], detected[0], mean, variance**0.5, n_jobs)
+    return {"mean": mean, "variance": variance, "median": median, "detection": detected[0] / n_cells[:, None]}
+
+
+def _states(
+    groups: Groups, keys: np.ndarray, moments: list[np.ndarray], sizes: np.ndarray, contents: np.ndarray, count: float
+) -> dict[tuple[str, str], list[State]]:
+    mean, variance = _mean_and_variance(moments[0], moments[1], sizes)
+    # A few cells can agree by chance, but cannot vary less than counting does.
+    errors = standard_error(np.maximum(variance, count * mean), sizes, count)
+    codes = np.unravel_index(keys, (len(groups.tissues), len(groups.types), len(groups.states)))
+    states: dict[tuple[str, str], list[State]] = {}
+    for row, (tissue, label, name) in enumerate(zip(*codes, strict=True)):
+        state = State(groups.states[name], sizes[row], mean[row].sum(), contents[row], mean[row], errors[row])
+        states.setdefault((groups.tissues[tissue], groups.types[label]), []).append(state)
+    return states
+
+
+def _sizes(group_of: np.ndarray) -> np.ndarray:
+    return np.bincount(group_of + 1)[1:]
 
 
 def _mean_and_variance(sums: np.ndarray, squares: np.ndarray, n_cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,55 +144,32 @@ def _mean_and_variance(sums: np.ndarray, squares: np.ndarray, n_cells: np.ndarra
 
 
 def _sum_cells(
-    matrix: Matrix, group_of: np.ndarray, kept: np.ndarray, detect: bool, n_jobs: int | None
-) -> tuple[np.ndarray, np.ndarray, sparse.csr_matrix, np.ndarray]:
-    """Return 3 x groups x genes (non-zero count, sum, sum of squares), totals, the kept cells and fingerprints."""
-    from scdeconv._core.moments import add_moments
-
-    n_groups = group_of.max() + 1
-    moments, totals, cells = np.zeros((3, n_groups * matrix.shape[1])), np.zeros(matrix.shape[0]), []
-    prints = []
+    matrix: Matrix, used: np.ndarray, group_of: np.ndarray, detect: bool, n_jobs: int | None
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Return the groups' sums, sums of squares and any detections; each cell's total; and the cells' fingerprints."""
+    rows, totals, prints = np.flatnonzero(used), np.zeros(len(used)), []
+    merged = np.zeros((1 + detect, (group_of.max() + 2) * matrix.shape[1]), dtype=complex)
     add_up = partial(_sum_chunk, detect=detect)
-    for positions, part in matrix.map(add_up, group_of, kept, n_jobs=n_jobs, label="Summing cells"):
-        add_moments(part.keys, part.moments, moments)
-        totals[positions] = part.totals
-        prints.append(part.fingerprints)
-        if part.cells is not None:
-            cells.append((positions[kept[positions]], part.cells))
-    return moments.reshape(3, n_groups, -1), totals, stack_rows(cells, matrix.shape[1]), least(prints)
+    for positions, (parts, chunk_totals, chunk_prints) in matrix[rows].map(
+        add_up, group_of[rows] + 1, n_jobs=n_jobs, label="Summing cells"
+    ):
+        for whole, (keys, sums) in zip(merged, parts, strict=True):
+            np.add.at(whole, keys, sums)
+        totals[rows[positions]] = chunk_totals
+        prints.append(chunk_prints)
+    values, *detections = merged.reshape(len(merged), -1, matrix.shape[1])[:, 1:]  # less the cells of no group
+    return [values.real, values.imag, *(counts.real for counts in detections)], totals, least(prints)
 
 
-def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, kept: np.ndarray, *, detect: bool) -> _Sums:
+def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, *, detect: bool) -> tuple[list, np.ndarray, np.ndarray]:
     from scdeconv._core.moments import sum_by_group
 
-    n_cells, n_genes = chunk.shape
-    most = 1 + min(chunk.nnz, np.count_nonzero(np.bincount(group_of)) * n_genes)
-    keys, moments, totals = np.empty(most, dtype=np.int64), np.empty((most, 3)), np.empty(n_cells)
+    data, indices, indptr = buffers(chunk)
     order = np.argsort(group_of.astype(np.min_scalar_type(group_of.max())), kind="stable")  # a radix sort
-    n_keys = sum_by_group(*buffers(chunk), order, group_of[order], detect, np.zeros(3 * n_genes), totals, keys, moments)
-    cells = chunk[kept].astype(np.float32, copy=False) if kept.any() else None
-    return _Sums(keys[:n_keys], moments[:n_keys], totals, cells, fingerprint(chunk))
-
-
-def _spread_over_donors(
-    group_of: np.ndarray, donor_of: np.ndarray, n_groups: int, most: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Mark up to `most` cells of each group, evenly spaced within each donor, and count each group's donors."""
-    most = min(most, max(_MOST_KEPT_CELLS // n_groups, 10))
-    # Numbered by first appearance, so that renaming labels or donors picks the same cells.
-    block_of, blocks = pd.factorize(donor_of * (n_groups + 1) + group_of)
-    group_of_block, sizes = blocks % (n_groups + 1), np.bincount(block_of)
-    kept = np.zeros(len(group_of), dtype=bool)
-    if most:
-        quotas = np.zeros_like(sizes)
-        left, sharers = np.append(np.full(n_groups, most), 0), np.bincount(group_of_block, minlength=n_groups + 1)
-        for block in np.argsort(sizes, kind="stable"):  # small donors first: larger ones take what they leave
-            group = group_of_block[block]
-            quotas[block] = min(sizes[block], left[group] // sharers[group])
-            left[group] -= quotas[block]
-            sharers[group] -= 1
-        order = np.argsort(block_of.astype(np.min_scalar_type(len(blocks))), kind="stable")
-        owner = np.repeat(np.arange(len(blocks)), quotas)
-        rank = np.arange(len(owner)) - (np.cumsum(quotas) - quotas)[owner]
-        kept[order[(np.cumsum(sizes) - sizes)[owner] + rank * sizes[owner] // quotas[owner]]] = True
-    return kept, np.bincount(group_of_block, minlength=n_groups)[:n_groups]
+    room = 1 + min(chunk.nnz, np.count_nonzero(np.bincount(group_of)) * chunk.shape[1])
+    parts, totals = [], np.empty((2, len(order)))
+    for values, row_sums in zip([data, np.sign(data)] if detect else [data], totals, strict=False):
+        keys, sums, running = np.empty(room, np.int64), np.empty(room, complex), np.zeros(chunk.shape[1], complex)
+        n_keys = sum_by_group(values, indices, indptr, order, group_of[order], running, row_sums, keys, sums)
+        parts.append((keys[:n_keys], sums[:n_keys]))
+    return parts, totals[0], fingerprint(chunk)

@@ -1,12 +1,13 @@
-"""Which cells go into which pseudobulk sample."""
+"""Which cells go into which pseudobulk sample: cells x samples of how many times, and the samples' annotation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.random import Generator
 from scipy import sparse
 
 from scdeconv._messages import InputError, listed, logger
@@ -14,20 +15,14 @@ from scdeconv._reference.groups import Groups
 from scdeconv._slots import column
 
 Proportions: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, float]
+Members: TypeAlias = tuple[sparse.csr_matrix, pd.DataFrame]
 
 _MOST_DRAWS = 200_000_000
 _DONOR_TYPES = 0.75  # the share of a tissue's types that makes a donor's mixtures worth drawing
 _DONOR_CELLS = 5  # a donor needs this many cells of a type to supply it, unless the type is rare in all donors
 
 
-class Design(NamedTuple):
-    """How many times each cell is in each sample (cells x samples), and the samples' annotations."""
-
-    members: sparse.csr_matrix
-    obs: pd.DataFrame
-
-
-def natural_design(adata: AnnData, groups: Groups, usable: np.ndarray, by: str | Sequence[str]) -> Design:
+def natural_design(adata: AnnData, groups: Groups, usable: np.ndarray, by: str | Sequence[str]) -> Members:
     """One sample for each combination of the values of the columns `by`."""
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     if not by:
@@ -48,18 +43,12 @@ def natural_design(adata: AnnData, groups: Groups, usable: np.ndarray, by: str |
     ):
         if key and name not in obs and (codes[cells] == codes[first][sample_of]).all():
             obs = obs.assign(**{name: pd.Categorical.from_codes(codes[first], names)})
-    return Design(_members(cells, sample_of, adata.n_obs, len(obs)), obs)
+    return _members(cells, sample_of, adata.n_obs, obs)
 
 
 def random_design(
-    groups: Groups,
-    usable: np.ndarray,
-    *,
-    n_samples: int,
-    n_cells: int,
-    proportions: Proportions | None,
-    rng: np.random.Generator,
-) -> Design:
+    groups: Groups, usable: np.ndarray, n_samples: int, n_cells: int, proportions: Proportions | None, rng: Generator
+) -> Members:
     """Draw each sample from one tissue, taking the tissues in turn, and from one donor if any has the types."""
     given = None if proportions is None else _read_proportions(proportions, groups.types)
     n_samples = len(proportions) if isinstance(proportions, pd.DataFrame) else n_samples
@@ -95,9 +84,7 @@ def random_design(
         obs["tissue"] = pd.Categorical.from_codes(tissue_of, groups.tissues)
     if groups.donor_key:
         obs["donor"] = pd.Categorical.from_codes(donor_of, groups.donors)
-    return Design(
-        _members(np.concatenate(drawn), np.repeat(np.arange(n_samples), n_cells), len(usable), n_samples), obs
-    )
+    return _members(np.concatenate(drawn), np.repeat(np.arange(n_samples), n_cells), len(usable), obs)
 
 
 def _list_pools(groups: Groups, usable: np.ndarray) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
@@ -117,7 +104,7 @@ def _can_supply(edges: np.ndarray) -> np.ndarray:
     return sizes >= np.clip(sizes.sum(axis=1, keepdims=True) // sizes.shape[1], 1, _DONOR_CELLS)
 
 
-def _draw_composition(edges: np.ndarray, n_cells: int, rng: np.random.Generator) -> tuple[int, np.ndarray]:
+def _draw_composition(edges: np.ndarray, n_cells: int, rng: Generator) -> tuple[int, np.ndarray]:
     """Draw a donor and cell numbers for its types. Pool the donors (-1) if that would shut some type out for good."""
     supply, types = _can_supply(edges), edges[:, -1] > edges[:, 0]
     able = np.flatnonzero(supply[types].mean(axis=0) >= _DONOR_TYPES)
@@ -128,8 +115,8 @@ def _draw_composition(edges: np.ndarray, n_cells: int, rng: np.random.Generator)
     return donor, wanted
 
 
-def _members(cells: np.ndarray, sample_of: np.ndarray, n_cells: int, n_samples: int) -> sparse.csr_matrix:
-    return sparse.csr_matrix((np.ones(len(cells)), (cells, sample_of)), shape=(n_cells, n_samples))
+def _members(cells: np.ndarray, sample_of: np.ndarray, n_cells: int, obs: pd.DataFrame) -> Members:
+    return sparse.csr_matrix((np.ones(len(cells)), (cells, sample_of)), shape=(n_cells, len(obs))), obs
 
 
 def _read_proportions(proportions: Proportions, types: list[str]) -> np.ndarray:

@@ -1,19 +1,12 @@
 """Which rows each fold of a cross-validation holds out, and the score of all folds together."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from scdeconv import _slots
-from scdeconv._messages import InputError, ScdeconvWarning, listed, logger
-from scdeconv._reference.background import background_labels
-from scdeconv._reference.groups import Groups, encode, resolve_groups
+from scdeconv._messages import InputError, listed, logger
+from scdeconv._reference.groups import Groups
 from scdeconv._stats.agreement import Evaluation, agreement
 
 _FOLDS_OF_CELLS = 5
@@ -45,13 +38,6 @@ class CrossValidation(Evaluation):
     def across_tissues(self) -> pd.DataFrame:
         """The RMSE of each tissue's signature (rows) on each tissue's samples (columns)."""
         return self.rmse_by("signature", "tissue").unstack()
-
-
-def scored_groups(adata: AnnData, groupby: str, mask: np.ndarray, background: Any, **grouping: Any) -> Groups:
-    """Return the rows that can be held out. Background types have no fraction, and only help to choose genes."""
-    codes, names = encode(_slots.column(adata, groupby, "groupby"))
-    in_background = np.append(np.isin(names, background_labels(background)), False)[codes]
-    return resolve_groups(adata, groupby, rows=mask & ~in_background, **grouping)
 
 
 def assign_folds(groups: Groups, kind: str, n_folds: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
@@ -96,15 +82,3 @@ def score_folds(parts: list[tuple[pd.DataFrame, ...]], types: list[str], note: s
         coverage=float(inside.where(lower.notna()).stack().mean()),
         interval_width=float((upper - lower).stack().mean()),
     )
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Keep each fold's log and warnings, which are about made-up samples, from the user."""
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ScdeconvWarning)
-            yield
-    finally:
-        logger.disabled = disabled

@@ -22,7 +22,7 @@ def is_deconvolved(bulk: AnnData, key: str) -> bool:
 def estimated_shares(bulk: AnnData, key: str, quantity: str) -> pd.DataFrame:
     """Return the fractions, with NaN for a type that a sample's tissue lacks. Format 1 stored 0 there."""
     shares = load_shares(bulk, key, quantity)
-    if not is_deconvolved(bulk, key) or "format_version" in bulk.uns[key]:
+    if not is_deconvolved(bulk, key) or key not in bulk.uns or "format_version" in bulk.uns[key]:
         return shares
     profiles = bulk.uns[key][_slots.SIGNATURE].obs[["tissue", "cell_type"]].astype(str)
     lacks = pd.crosstab(profiles["tissue"], profiles["cell_type"]) == 0

@@ -14,7 +14,7 @@ from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
 from scdeconv.cli._folder import Writers, check_folder, save
 from scdeconv.cli._options import Common, Groups, MethodOption, Quantity, Reference, UnknownOption
-from scdeconv.pp import Design
+from scdeconv.pp import HeldOut
 
 _VALIDATION: Writers[tl.CrossValidation] = {
     "by_type.csv": lambda scores, path: io.write_fractions(scores.by_type.rename_axis("cell_type"), path),
@@ -88,7 +88,7 @@ def validate(
     reference: Reference,
     common: Common,
     out: Annotated[Path | None, Option(help="A folder for the tables. By default they are only printed.")] = None,
-    design: Annotated[Design, Option(help="What is made of the held-out cells.")] = "mixtures",
+    design: Annotated[HeldOut, Option(help="What is made of the held-out cells.")] = "mixtures",
     n_folds: Annotated[int, Option(min=2, help="The most folds.")] = 10,
     n_samples: Annotated[int, Option(min=1, help="About how many mixtures to make.")] = 100,
     quantity: Annotated[Quantity, Option(help="Score shares of cells or of RNA.")] = "cells",

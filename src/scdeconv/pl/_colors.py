@@ -47,8 +47,10 @@ def colors_of(adata: AnnData, key: str = _slots.FRACTIONS) -> dict[str, str]:
     if is_signature(adata):
         return type_colors(adata.obs["cell_type"], signature_colors(adata))
     signature = adata.uns.get(_slots.SIGNATURE)
-    if "labels" in (record := adata.uns.get(key, {})):
-        return type_colors(record["labels"], signature_colors(record.get(_slots.SIGNATURE, signature)))
+    signature = signature if isinstance(signature, AnnData) and is_signature(signature) else None
+    if key in adata.obsm:
+        signature = adata.uns.get(key, {}).get(_slots.SIGNATURE, signature)
+        return type_colors(_slots.load_table(adata, key), signature_colors(signature))
     groupby = "cell_type" if signature is None else signature.uns["params"].get("groupby", "cell_type")
     return type_colors(_slots.column(adata, groupby, "palette").dropna().unique(), stored_colors(adata, groupby))
 

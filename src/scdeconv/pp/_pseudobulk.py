@@ -7,11 +7,13 @@ import numpy as np
 from anndata import AnnData
 
 from scdeconv import _slots
+from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
-from scdeconv._messages import logger
+from scdeconv._messages import InputError, logger
+from scdeconv._reference.groups import resolve_groups
 from scdeconv._signature import is_signature
 from scdeconv._validation.designs import Proportions
-from scdeconv._validation.mixing import labels_match, mix_cells
+from scdeconv._validation.mixing import mix_cells
 from scdeconv.io import as_reference
 
 
@@ -56,7 +58,7 @@ def pseudobulk(
     tissue_key
         The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` draws across tissues.
     donor_key
-        The `obs` column of donors. `"auto"` uses `donor` or `donor_id` if one is there; `None` draws across donors.
+        The `obs` column of donors. `"auto"` uses one named like `donor` or `patient_id`; `None` ignores donors.
     cell_types
         The labels to use. By default, all.
     layer
@@ -90,27 +92,26 @@ def pseudobulk(
     >>> mixtures.obsm["true_fractions"].shape
     (5, 10)
     """
-    adata = as_reference(adata)
-    bulk = mix_cells(
-        adata,
-        groupby=groupby,
-        by=by,
-        n_samples=n_samples,
-        n_cells=n_cells,
-        proportions=proportions,
-        rng=rng,
-        tissue_key=tissue_key,
-        donor_key=donor_key,
-        cell_types=cell_types,
-        layer=layer,
-        scale=scale,
-        n_jobs=n_jobs,
-    )
+    if by is not None and proportions is not None:
+        raise InputError("by= sums cells as they are, and proportions= mixes them. Give only one.")
+    adata = as_reference(adata, names=False)
+    groups = resolve_groups(adata, groupby, tissue_key, donor_key, cell_types)
+    matrix = select_matrix(adata, layer=layer, scale=scale)
+    bulk = mix_cells(adata, matrix, groups, np.random.default_rng(rng), by, n_samples, n_cells, proportions, n_jobs)
+    bulk.uns[_slots.PSEUDOBULK]["groupby"] = groupby
     signature = adata.uns.get(_slots.SIGNATURE)
     if isinstance(signature, AnnData) and is_signature(signature):
-        if labels_match(signature, groupby, set(bulk.uns[_slots.TRUTH]["labels"]), subset=cell_types is not None):
+        if _labels_match(signature, groupby, set(groups.types), subset=cell_types is not None):
             bulk.uns[_slots.SIGNATURE] = signature.copy()
             bulk.uns[_slots.PSEUDOBULK]["in_sample"] = True
         else:
             logger.info(f"uns['signature'] was built on other labels than obs[{groupby!r}] has, so it stays behind.")
     return bulk
+
+
+def _labels_match(signature: AnnData, groupby: str, labels: set[str], *, subset: bool) -> bool:
+    """Tell whether the labels are the signature's, allowing for a subset that was asked for on either side."""
+    params, known = signature.uns.get("params", {}), set(signature.obs["cell_type"].astype(str))
+    if params.get("groupby") != groupby:
+        return False
+    return known == labels or (subset and labels < known) or (params.get("cell_types") is not None and known < labels)

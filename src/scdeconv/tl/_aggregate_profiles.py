@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable
 
+import pandas as pd
 from anndata import AnnData
 
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import logger
-from scdeconv._reference.assays import resolve_assays
 from scdeconv._reference.groups import resolve_groups
 from scdeconv._reference.summarise import summarise
+from scdeconv._signature import assemble
 from scdeconv.io import as_reference
 
 
@@ -38,7 +39,7 @@ def aggregate_profiles(
     tissue_key
         The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` pools all cells.
     donor_key
-        The `obs` column of donors. `"auto"` uses `donor` or `donor_id` if one is there; `None` ignores donors.
+        The `obs` column of donors. `"auto"` uses one named like `donor` or `patient_id`; `None` ignores donors.
     min_cells
         A type with fewer cells than this in a tissue takes its profile from blood, if blood has this many.
     fallback
@@ -61,7 +62,7 @@ def aggregate_profiles(
     `layers["mean"]`, `layers["variance"]`, `layers["detection"]`
         The mean, the sample variance, and the share of cells above zero.
     `obs`
-        `cell_type`, `tissue`, `source` (the tissue that the cells came from), `n_cells`, `n_donors`,
+        `cell_type`, `tissue`, `source` (the tissue that the cells came from), `n_cells`, `n_donors`, `nuclei`,
         `rna_content` (counts in a cell; NaN where the data are not counts) and `comparable` (whether those are
         whole cells' UMIs that were sequenced beside other types, and so tell of size).
     `uns`
@@ -76,13 +77,14 @@ def aggregate_profiles(
     95
     """
     adata = as_reference(adata, names=False)
-    groups = resolve_groups(adata, groupby, tissue_key=tissue_key, donor_key=donor_key, cell_types=cell_types)
+    groups = resolve_groups(adata, groupby, tissue_key, donor_key, cell_types)
     matrix = select_matrix(adata, layer=layer, scale=scale)
     logger.info(f"Reference: {groups.used.sum():,} cells x {matrix.shape[1]:,} genes, {matrix.describe()}.")
-    assays = resolve_assays(adata, groups, matrix)
-    summary = summarise(matrix, groups, assays, medians=True, min_cells=min_cells, fallback=fallback, n_jobs=n_jobs)
-    profiles = summary.profiles
-    profiles.uns["profiles"] = {"groupby": groupby, "min_cells": min_cells}
+    summary = summarise(adata.obs, matrix, groups, medians=True, min_cells=min_cells, fallback=fallback, n_jobs=n_jobs)
+    obs = pd.DataFrame(summary.obs).assign(nuclei=summary.obs["nuclei"] > 0)
+    profiles = assemble(summary.layers.pop("median"), obs, matrix.var.copy(), scale="linear")
+    profiles.layers.update(summary.layers)
+    profiles.uns = summary.uns | {"profiles": {"groupby": groupby, "min_cells": min_cells}}
     found = profiles.layers["mean"].any(axis=0)
     emptied = found & ~profiles.X.any(axis=0)
     logger.info(f"{emptied.sum():,} of {found.sum():,} detected genes have a median of 0 in every profile.")

@@ -5,18 +5,20 @@ from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, datasets
 from scdeconv._genes import GeneMap
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
-from scdeconv._messages import InputError, check_choice
-from scdeconv._reference.background import Background, BackgroundFilter
-from scdeconv._reference.build import log_signature, make_profiles, select, set_colors
-from scdeconv._reference.gene_choice import GeneChoice
-from scdeconv._reference.groups import as_labels, check_mask
-from scdeconv._reference.references import Kind
+from scdeconv._messages import InputError, check_choice, logger
+from scdeconv._reference.background import Background, allowed_genes, background_labels, high_in_samples
+from scdeconv._reference.build import annotate, keep_types, log_signature, make_signature
+from scdeconv._reference.cells import from_cells, is_aggregated, read_aggregated
+from scdeconv._reference.gene_choice import choose_genes, find_listed
+from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
+from scdeconv._reference.references import Kind, make_draft
 from scdeconv._signature import is_signature, stored_colors
 from scdeconv.io import as_reference, as_samples
 
@@ -71,7 +73,7 @@ def build_signature(
     tissue_key
         The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` pools all rows.
     donor_key
-        The `obs` column of donors. `"auto"` uses `donor` or `donor_id` if one is there; `None` ignores donors.
+        The `obs` column of donors. `"auto"` uses one named like `donor` or `patient_id`; `None` ignores donors.
     cell_types
         The labels to keep, such as the immune ones. By default, all but those that are no cell type, by their name
         (`unknown`, `doublet`) or their counts (a shallow mixture of other types).
@@ -103,8 +105,8 @@ def build_signature(
 
     Returns
     -------
-    The signature, which is also put in `adata.uns["signature"]` unless `adata` is a view or `mask_obs` is given.
-    :doc:`/formats` lists its fields.
+    The signature, which is also put in `adata.uns["signature"]` unless `adata` is a view, `mask_obs` is given, or
+    something else is stored there. :doc:`/formats` lists its fields.
 
     Examples
     --------
@@ -115,56 +117,86 @@ def build_signature(
     >>> signature.n_obs, len(signature.uns["states"])
     (6, 10)
     """
+    _check_arguments(preset, statistic, kind, genes, n_markers, background, background_from)
+    adata, background = as_reference(adata, names=False), as_samples(background, "background")
+    if is_signature(adata):
+        raise InputError("This is a signature already. Give it to sd.tl.deconvolve.")
+    if genes is None and preset:
+        genes = "anova" if preset == "refges" else _published_genes()
+    rows, cell_types = as_mask(mask_obs, adata.n_obs), as_labels(cell_types)
+    statistic = statistic or ("median" if preset else None)
+
+    # Whatever can be wrong with the genes or the background shows before the cells are read.
+    matrix = None if is_aggregated(adata) else select_matrix(adata, layer=layer, scale=scale)
+    var, key = (adata.var, "cell_type") if matrix is None else (matrix.var, groupby)
+    strategy = "detected" if genes is None else genes if isinstance(genes, str) else "supplied"
+    supplied, missing = find_listed(var, genes, gene_map) if genes is not None and strategy == "supplied" else ([], [])
+    labels = background_labels(background, adata, key, cell_types)
+    samples = high_in_samples(background, var, gene_map, scale) if isinstance(background, AnnData) else None
+    wanted = cell_types and cell_types + labels
+
+    if matrix is None:
+        if state_key is not None:
+            raise InputError("Aggregated profiles have no states for state_key= to name. Give the cells.")
+        groupby, statistic = str(adata.uns["profiles"]["groupby"]), statistic or "mean"
+        draft = from_cells(read_aggregated(adata, statistic, tissue_key, wanted, rows), statistic, [])
+    else:
+        draft = make_draft(
+            adata.obs,
+            matrix,
+            resolve_groups(adata, groupby, tissue_key, donor_key, wanted, state_key=state_key, rows=rows),
+            kind=kind,
+            statistic=statistic,
+            min_cells=min_cells,
+            fallback=fallback,
+            as_published=bool(preset),
+            for_anova=strategy == "anova",
+            n_jobs=n_jobs,
+        )
+    comparable = annotate(draft, gene_map)
+    kept = keep_types(draft, labels, comparable, screen=not preset and not cell_types)
+    tissues = draft.rows_by_tissue(kept)
+    allowed = allowed_genes(draft, list(tissues), labels, samples, own=background_from == "own")
+    chosen = choose_genes(draft, list(tissues.values()), allowed, supplied or strategy, n_markers, comparable)
+    signature = make_signature(draft, chosen, supplied, gene_map)
+
+    params: dict[str, Any] = {"groupby": groupby, "statistic": draft.statistic, "genes": strategy}
+    params |= {"min_cells": min_cells, "preset": preset, "state_key": state_key}
+    if cell_types or not kept.all():
+        params["cell_types"] = np.array(signature.obs["cell_type"].unique(), dtype=object)
+    signature.uns |= {"method": _SOLVERS[preset], "params": {k: v for k, v in params.items() if v is not None}}
+    if supplied:
+        signature.uns["missing_genes"] = np.array(missing, dtype=str)
+    if colors := stored_colors(adata, groupby):
+        signature.obs["color"] = pd.Categorical([colors[label] for label in signature.obs["cell_type"]])
+    log_signature(signature)
+    if not adata.is_view and mask_obs is None:
+        _store(adata, signature)
+    return signature
+
+
+def _check_arguments(
+    preset: Any, statistic: Any, kind: Any, genes: Any, n_markers: int, background: Any, background_from: Any
+) -> None:
     check_choice("preset", preset, _SOLVERS)
     check_choice("statistic", statistic, (None, "mean", "median"))
     check_choice("kind", kind, get_args(Kind))
-    adata = as_reference(adata, names=False)
-    if is_signature(adata):
-        raise InputError("This is a signature already. Give it to sd.tl.deconvolve.")
-    mask_obs, cell_types = check_mask(mask_obs, adata.n_obs), as_labels(cell_types)
-    if genes is None and preset:
-        genes = "anova" if preset == "refges" else _published_genes()
-    matrix = None if "profiles" in adata.uns else select_matrix(adata, layer=layer, scale=scale)
-    var, key = (adata.var, "cell_type") if matrix is None else (matrix.var, groupby)
-    choice = GeneChoice(var, genes, n_markers, gene_map)
-    foreign = BackgroundFilter(as_samples(background, "background"), background_from, var, gene_map, scale)
-    foreign.check_labels(adata, key, cell_types)
+    check_choice("background_from", background_from, ("any", "own"))
+    if isinstance(genes, str):
+        check_choice("genes", genes, ("anova", "markers"))
+    if n_markers < 1:
+        raise InputError(f"n_markers={n_markers} leaves no genes. Use 1 or more.")
+    if background_from == "own" and background is None:
+        raise InputError("background_from='own' needs background=. Give bulk samples, or non-immune labels.")
 
-    reference = make_profiles(
-        adata,
-        matrix,
-        statistic or ("median" if preset else None),
-        groupby=key,
-        state_key=state_key,
-        tissue_key=tissue_key,
-        donor_key=donor_key,
-        cell_types=cell_types and [*cell_types, *foreign.labels],
-        rows=mask_obs,
-        kind=kind,
-        min_cells=min_cells,
-        keep_cells=choice.cells_needed,
-        fallback=fallback,
-        as_published=bool(preset),
-        n_jobs=n_jobs,
-    )
-    signature = select(reference, choice, foreign, gene_map, screen=not preset and not cell_types)
 
-    groupby = str(adata.uns["profiles"]["groupby"]) if matrix is None else groupby
-    some = cell_types or signature.n_obs < reference.profiles.n_obs
-    params: dict[str, Any] = {
-        "groupby": groupby,
-        "statistic": reference.statistic,
-        "genes": choice.name,
-        "min_cells": min_cells,
-    }
-    params |= {"preset": preset, "state_key": state_key}
-    params["cell_types"] = np.array(signature.obs["cell_type"].unique(), dtype=object) if some else None
-    signature.uns |= {"method": _SOLVERS[preset], "params": {k: v for k, v in params.items() if v is not None}}
-    set_colors(signature, stored_colors(adata, groupby))
-    log_signature(signature)
-    if not adata.is_view and mask_obs is None:
+def _store(adata: AnnData, signature: AnnData) -> None:
+    """Replace an earlier signature, and nothing else."""
+    there = adata.uns.get(_slots.SIGNATURE, signature)
+    if isinstance(there, AnnData) and is_signature(there):
         adata.uns[_slots.SIGNATURE] = signature
-    return signature
+    else:
+        logger.info("uns['signature'] holds something of your own, and is kept. Use the signature that is returned.")
 
 
 def _published_genes() -> list[str]:

@@ -75,7 +75,9 @@ def calibrate(
     subset.obsm.clear()
     subset.uns = {name: value for name, value in subset.uns.items() if not name.startswith(_slots.FRACTIONS)}
     deconvolve(subset, calibrated, key_added=_slots.FRACTIONS, **options)
-    shares = load_shares(subset, _slots.FRACTIONS, quantity).drop(columns=_slots.UNKNOWN, errors="ignore")
+    shares = load_shares(subset, _slots.FRACTIONS, quantity)
+    if options.get("unknown"):
+        shares = shares.drop(columns=_slots.UNKNOWN, errors="ignore")
     members = membership(shares.columns, groups, keep_rest=True)
     predicted, truth = match_types(shares, truth[known], members, False, notes)
     members = members[predicted.columns]

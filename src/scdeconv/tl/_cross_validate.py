@@ -11,14 +11,15 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._core.threads import progress_bar
 from scdeconv._matrix import select_matrix
-from scdeconv._messages import InputError, check_choice
+from scdeconv._messages import InputError, check_choice, silenced
 from scdeconv._model import Method
-from scdeconv._reference.background import Samples
-from scdeconv._reference.groups import as_labels, check_mask
+from scdeconv._reference.background import BulkSource, background_labels, linear_samples
+from scdeconv._reference.cells import is_aggregated
+from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
 from scdeconv._reference.references import judge_kind
 from scdeconv._signature import is_signature, stored_colors
-from scdeconv._validation.folds import CrossValidation, assign_folds, quietly, score_folds, scored_groups
-from scdeconv._validation.held_out import Design, Foreign, held_out_samples
+from scdeconv._validation.folds import CrossValidation, assign_folds, score_folds
+from scdeconv._validation.held_out import HeldOut, dilute, mix_held_out_cells, mix_held_out_samples
 from scdeconv.get import fractions
 from scdeconv.io import as_reference, as_samples
 from scdeconv.tl._build_signature import build_signature
@@ -29,10 +30,10 @@ def cross_validate(
     adata: AnnData | str | os.PathLike,
     *,
     groupby: str = "cell_type",
-    design: Design = "mixtures",
+    design: HeldOut = "mixtures",
     n_folds: int = 10,
     n_samples: int = 100,
-    foreign: Samples | None = None,
+    foreign: BulkSource | None = None,
     foreign_shares: Sequence[float] = (0.3, 0.5, 0.7),
     method: Method | None = None,
     unknown: bool = False,
@@ -84,41 +85,53 @@ def cross_validate(
     >>> len(result.samples)
     10
     """
-    check_choice("design", design, get_args(Design))
+    check_choice("design", design, get_args(HeldOut))
     check_choice("quantity", quantity, ("cells", "rna"))
     check_choice("method", method, (None, *get_args(Method)))
     if n_folds < 2 or n_samples < 1:
         raise InputError(f"n_folds={n_folds} and n_samples={n_samples} are too few. Use at least 2 and 1.")
-    adata, rng = as_reference(adata), np.random.default_rng(rng)
-    if "profiles" in adata.uns or is_signature(adata):
+    if not len(foreign_shares) or not all(0 <= share < 1 for share in foreign_shares):
+        raise InputError(f"foreign_shares={foreign_shares!r} are not shares. Use numbers from 0 to under 1.")
+    adata, rng = as_reference(adata, names=False), np.random.default_rng(rng)
+    if is_aggregated(adata) or is_signature(adata):
         raise InputError("Profiles and signatures have nothing to hold out. Give the cells that they came from.")
-    reading = {"layer": options.get("layer"), "scale": options.get("scale", "auto")}
-    grouping = {name: options.get(name, "auto") for name in ("tissue_key", "donor_key")}
-    grouping["cell_types"] = options["cell_types"] = as_labels(options.get("cell_types"))
-    mask = check_mask(options.pop("mask_obs", None), adata.n_obs)
-    mask = np.ones(adata.n_obs, dtype=bool) if mask is None else mask
+    scale, gene_map = options.get("scale", "auto"), options.get("gene_map")
+    if foreign is not None:
+        foreign = as_samples(foreign, "foreign")
+        foreign = AnnData(linear_samples(foreign, "foreign", scale), var=foreign.var)
+    options["cell_types"] = as_labels(options.get("cell_types"))
     options["background"] = as_samples(options.get("background"), "background")
-    groups = scored_groups(adata, groupby, mask, options["background"], **grouping)
+
+    # Background types have no fraction, and only help to choose genes.
+    mask = as_mask(options.pop("mask_obs", None), adata.n_obs)
+    labels = background_labels(options["background"], adata, groupby, options["cell_types"])
+    background = mask & adata.obs[groupby].astype(str).isin(labels).to_numpy() if labels else np.zeros_like(mask)
+    keys = options.get("tissue_key", "auto"), options.get("donor_key", "auto")
+    groups = resolve_groups(adata, groupby, *keys, options["cell_types"], rows=mask & ~background)
+    matrix = select_matrix(adata, layer=options.get("layer"), scale=scale)
+    if options.get("kind", "auto") == "auto":
+        options["kind"] = judge_kind(matrix, groups)
     if design == "tissues" and len(groups.tissues) < 2:
         raise InputError("design='tissues' needs several tissues. Set tissue_key= to their column.")
-    if options.get("kind", "auto") == "auto":
-        options["kind"] = judge_kind(select_matrix(adata, **reading), groups)
+    if design == "natural" and options["kind"] == "samples":
+        raise InputError("Sorted samples have no natural composition. Use design='mixtures' or 'pure'.")
     fold_of, held = assign_folds(groups, options["kind"], n_folds, rng)
-    folds, gene_map = np.unique(fold_of[fold_of >= 0]), options.get("gene_map")
-    other = (
-        None if foreign is None else Foreign(as_samples(foreign, "foreign"), foreign_shares, reading["scale"], gene_map)
-    )
+    folds = np.unique(fold_of[fold_of >= 0])
+    size = max(round(n_samples / len(folds)), len(groups.tissues))
 
     parts: list[tuple[pd.DataFrame, ...]] = []
-    with quietly(), progress_bar(len(folds), "Cross-validating") as progress:
+    with silenced(), progress_bar(len(folds), "Cross-validating") as progress:
         for fold in folds:
-            signature = build_signature(adata, groupby=groupby, mask_obs=(fold_of != fold) & mask, **options)
-            size = max(round(n_samples / len(folds)), len(groups.tissues))
-            bulk = held_out_samples(
-                adata, groupby, fold_of == fold, options["kind"], design, size, rng, reading | grouping
-            )
-            bulk = bulk if other is None else other.mix_into(bulk, rng)
+            rest, own = (groups.used & (fold_of != fold)) | background, groups.among(fold_of == fold)
+            signature = build_signature(adata, groupby=groupby, mask_obs=rest, **options)
+            if options["kind"] == "cells":
+                bulk = mix_held_out_cells(adata, matrix, own, groupby, design, size, rng)
+            else:
+                bulk = mix_held_out_samples(matrix, own, design, size, rng)
+            bulk = bulk if foreign is None else dilute(bulk, foreign, foreign_shares, gene_map, rng)
             bulk.obs["fold"] = int(fold)
+            if len(groups.tissues) == 1:
+                bulk.obs["tissue"] = signature.obs["tissue"].iloc[0]
             parts += _predict(bulk, signature, design, quantity, method=method, unknown=unknown, gene_map=gene_map)
             progress.update()
     note = f"Held out {held} in {len(folds)} folds; design {design!r}."
@@ -137,9 +150,8 @@ def _predict(
         if not part.n_obs:
             continue
         deconvolve(part, signature, tissue=tissue, unit=unit, scale="linear", cell_size="reference", **options)
-        table = fractions(part, quantity=quantity, intervals=True).drop(
-            columns=_slots.UNKNOWN, level=1, errors="ignore"
-        )
+        table = fractions(part, quantity=quantity, intervals=True)
+        table = table.loc[:, table.columns.isin(signature.obs["cell_type"], level=1)]  # less any unknown share
         table = table.div(table["estimate"].sum(axis=1, min_count=1), axis=0)
         obs = part.obs.reindex(columns=["fold", "tissue", "foreign_share"], fill_value=0.0).assign(signature=tissue)
         truth = _slots.load_table(part, _slots.TRUTH + (_slots.RNA if quantity == "rna" else ""))

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv._genes import GeneMap
+from scdeconv._grouping import group_of
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
-from scdeconv._messages import InputError, check_choice
-from scdeconv._reference.label_reference import read_profiles
-from scdeconv._reference.labelling import assign_labels, choose_genes, merge_labels, store_labels
-from scdeconv._reference.marker_check import Markers
+from scdeconv._messages import InputError, check_choice, listed, logger, warn
+from scdeconv._reference.label_reference import read_profiles, share_genes
+from scdeconv._reference.labelling import assign_labels, store_labels
+from scdeconv._reference.marker_check import Markers, given_markers, marker_table, reference_markers
 from scdeconv.datasets import find_signature
 from scdeconv.io import as_reference
 
@@ -104,10 +106,31 @@ def label_cells(
     if not isinstance(reference, AnnData):
         is_object = isinstance(reference, str | os.PathLike) and Path(reference).suffix.lower() in _OBJECTS
         reference = as_reference(reference) if is_object else find_signature(reference, scale=reference_scale)
-    profiles = read_profiles(reference, reference_groupby, reference_scale, n_jobs)
-    label_of, labels = merge_labels(profiles.labels, merge)
-    shared = choose_genes(profiles, label_of, matrix.var, genes, gene_map)
-    found = assign_labels(matrix, shared, label_of, labels, markers, method=method, min_score=min_score, n_jobs=n_jobs)
+    profiles, fine, var = read_profiles(reference, reference_groupby, reference_scale, n_jobs)
+    major = group_of(fine, merge if merge is not None and len(merge) else None, "merge", "the reference lacks")
+    label_of, labels = pd.factorize(np.array([major.get(name, name) for name in fine], dtype=object))
+    if len(labels) < 2:
+        raise InputError(f"The reference has one label only, {listed(labels)}. Give two or more to choose between.")
+    shared = share_genes(profiles, label_of, var, matrix.var, genes, gene_map)
+    if markers is None:
+        columns = np.unique(shared.position, return_index=True)[1][-len(shared.names) :]
+        checks = reference_markers(shared.logs, labels[label_of], columns, matrix.var)
+    else:
+        checks = given_markers(markers, list(labels), matrix.var)
+
+    columns, owner = checks["column"].to_numpy(), pd.Index(labels).get_indexer(checks["label"])
+    codes, (score, margin), detections = assign_labels(
+        matrix, shared, label_of, columns, owner, ranked=method == "spearman", min_score=min_score, n_jobs=n_jobs
+    )
+    sizes = np.bincount(codes[codes >= 0], minlength=len(labels))
+    logger.info(
+        f"Labelled {sizes.sum():,} of {matrix.shape[0]:,} cells from {matrix.slot} ({matrix.scale}), "
+        f"on {len(shared.names):,} genes. The median score is {np.median(np.nan_to_num(score)):.2f}."
+    )
+    if sizes.sum() < matrix.shape[0] / 2:
+        warn(f"Most cells match no profile with a score of {min_score}. Check that the reference covers this tissue.")
+    found = pd.Categorical.from_codes(codes, list(labels)).remove_unused_categories()
     record = {"method": method, "min_score": min_score, "slot": matrix.slot, "genes": shared.names}
-    store_labels(cells, key_added, found, record)
+    record["markers"] = marker_table(checks, detections, sizes[owner], sizes.sum())
+    store_labels(cells, key_added, {"": found, "_score": score, "_margin": margin}, record)
     return None if cells is adata else cells
