@@ -1,10 +1,12 @@
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 from scipy import sparse
 
 import scdeconv as sd
+from scdeconv._genes._tables import symbols
 from scdeconv._matrix import select_matrix
 
 
@@ -134,3 +136,12 @@ def test_real_references_give_their_platform_and_counts(shared):
         matrix = select_matrix(adata)
         assert matrix.platform == ("counts" if "segerstolpe" in path.name else "umi")
         assert (matrix.take() != counts).nnz == 0
+
+
+def test_genes_whose_kind_is_called_protein_are_no_antibodies():
+    genes = symbols("human").to_pylist()[::10][:1500]
+    counts = sparse.csr_matrix(np.random.default_rng(0).poisson(2, (50, 1500)), dtype="f4")
+    cells = anndata.AnnData(counts, var=pd.DataFrame({"Type": ["protein"] * 1400 + ["lncRNA"] * 100}, genes))
+    assert select_matrix(cells).shape[1] == 1500
+    cells.var["Type"] = ["gene"] * 1400 + ["protein"] * 100
+    assert select_matrix(cells).shape[1] == 1400

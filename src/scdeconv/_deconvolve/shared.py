@@ -8,8 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._deconvolve.options import Options
-from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_symbols, match_genes
-from scdeconv._matrix import rna_features
+from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_symbols, match_genes, rna_features
 from scdeconv._measurement import WHOLE_TRANSCRIPTOME, to_linear
 from scdeconv._measurement.table import Yardstick
 from scdeconv._messages import InputError

@@ -11,19 +11,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scdeconv._genes._maps import GeneMap, read_annotation, read_gene_map
-from scdeconv._genes._match import match_genes
-from scdeconv._genes._names import Names, names_of
-from scdeconv._genes._namings import Naming, namings
+from scdeconv._genes._maps import GeneMap, read_annotation
+from scdeconv._genes._match import match_genes, namings_of
+from scdeconv._genes._names import Names, Naming, as_text, names_of
 from scdeconv._genes._tables import lengths, loci, symbols
-from scdeconv._genes._text import as_text
 from scdeconv._messages import InputError, listed
 from scdeconv._tables import MISSING
 
 
 def gene_symbols(var: pd.DataFrame, gene_map: GeneMap | None = None) -> np.ndarray:
     """Return each row's current symbol where one is known, else its own name."""
-    return _symbols(tuple(namings(var, read_gene_map(gene_map))), names_of(var.index)).copy()
+    return _symbols(namings_of(var, gene_map), names_of(var.index)).copy()
 
 
 @lru_cache(maxsize=8)
@@ -60,7 +58,7 @@ def gene_lengths(
 ) -> np.ndarray:
     """Return each row's length in bases, or NaN: from `gene_length`, else `var["length"]`, else the shipped tables."""
     if gene_length is None and "length" not in var:
-        return _built_in(tuple(namings(var, read_gene_map(gene_map))), len(var)).copy()
+        return _built_in(namings_of(var, gene_map), len(var)).copy()
     if gene_length is None or (isinstance(gene_length, str) and gene_length in var):
         return _positive(var[gene_length or "length"])
     if isinstance(gene_length, str | PathLike):

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from scdeconv._download import fetch_geo_platform, is_geo_platform
-from scdeconv._genes._names import names_of
-from scdeconv._genes._text import ID_COLUMNS, as_text, plain_header, unversioned
+from scdeconv._genes._names import ID_COLUMNS, as_text, names_of, plain_header
 from scdeconv._messages import InputError, listed
 from scdeconv._tables import existing, open_text, read_cells
 
@@ -45,12 +44,18 @@ def read_gene_map(gene_map: GeneMap | None) -> dict[str, str]:
     ids = as_text(gene_map.keys())
     names = as_text(gene_map if isinstance(gene_map, pd.Series) else gene_map.values())
     mapping: dict[str, str] = {}
-    for key, name in {*zip(ids, names, strict=True), *zip(unversioned(ids), names, strict=True)}:
+    for key, name in {*zip(ids, names, strict=True), *zip(_unversioned(ids), names, strict=True)}:
         if key and name:
             mapping[key] = "" if key in mapping else name
     if not mapping:
         raise InputError("gene_map= is empty. It needs IDs in its first column and their gene names in another.")
     return mapping
+
+
+def _unversioned(names: list[str]) -> list[str]:
+    """Drop the version and `_PAR_Y` of Ensembl and RefSeq IDs. A symbol such as AC069544.1 stays whole."""
+    prefixes = ("ENS", "ens", "Ens", "NM_", "NR_", "XM_", "XR_")
+    return [name.partition(".")[0].removesuffix("_PAR_Y") if name.startswith(prefixes) else name for name in names]
 
 
 @lru_cache(maxsize=2)

@@ -1,7 +1,7 @@
-"""Find the genes that a reference and a bulk table share."""
+"""Find the genes that a reference and a bulk table share, and put either one's columns on them."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scdeconv._genes._maps import ORTHOLOGS, GeneMap, read_gene_map
-from scdeconv._genes._names import Names, names_of
-from scdeconv._genes._namings import looks_like_probes, namings
+from scdeconv._genes._names import Names, Naming, looks_like_probes, names_of, namings
 from scdeconv._genes._tables import find, fold, symbols
 from scdeconv._messages import InputError, listed
 
@@ -21,8 +20,7 @@ ENOUGH_SHARE = 0.25
 COMPLETE_SHARE = 0.98
 
 
-@dataclass(frozen=True)
-class GeneMatch:
+class GeneMatch(NamedTuple):
     """The shared genes, and for each row of either `var` its position among them, or -1."""
 
     names: np.ndarray
@@ -31,8 +29,7 @@ class GeneMatch:
     record: dict[str, str | int]
 
 
-@dataclass(frozen=True)
-class _Pairing:
+class _Pairing(NamedTuple):
     """Two namings, with a number for each shared gene at its rows on both sides, and -1 elsewhere."""
 
     sides: tuple[Names, Names]
@@ -41,10 +38,15 @@ class _Pairing:
     n_exact: int
 
 
+def namings_of(var: pd.DataFrame, gene_map: GeneMap | None) -> tuple[Naming, ...]:
+    """Return every way in which `var` names its rows, through the user's table if there is one."""
+    return tuple(namings(var, None if gene_map is None else read_gene_map(gene_map)))
+
+
 def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map: GeneMap | None = None) -> GeneMatch:
     """Match rows by name, through whichever pair of ID columns shares the most genes."""
     orthologs = isinstance(gene_map, str) and gene_map == ORTHOLOGS
-    mapping = read_gene_map(gene_map)
+    mapping = {} if gene_map is None else read_gene_map(gene_map)
     shorter = min(len(reference_var), len(bulk_var))
     if mapping and looks_like_probes(bulk_var) and reference_var.index.isin(bulk_var.index).sum() > shorter / 2:
         mapping = {}
@@ -60,14 +62,19 @@ def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map
     if best.n_genes < max(1, min(ENOUGH_GENES, ENOUGH_SHARE * shorter)):
         raise InputError(_explain(best, tried, transcripts=bulk_var.index.name == "transcript_id"))
 
-    # Of the reference's names for one gene, the first in sorted order stands for it.
-    rows = names_of(reference_var.index).order
-    rows = rows[best.genes[0][rows] >= 0]
-    rows = rows[~pd.Index(best.genes[0][rows]).duplicated()]
-    position = np.full(best.genes[0].max() + 2, -1)
-    position[best.genes[0][rows]] = np.arange(len(rows))
-    names = reference_var.index[rows].astype(str).to_numpy(dtype=object)
-    return GeneMatch(names, position[best.genes[0]], position[best.genes[1]], _record(best, used))
+    names, reference, bulk = _number(best.sides, names_of(reference_var.index), orthologs, bool(mapping))
+    return GeneMatch(names.copy(), reference.copy(), bulk.copy(), _record(best, used))
+
+
+@lru_cache(maxsize=8)
+def _number(sides: tuple[Names, Names], index: Names, orthologs: bool, mapped: bool) -> tuple[np.ndarray, ...]:
+    """Put the shared genes in the order of the reference's `index`. Of its names for one gene, the first stands."""
+    genes, rows = _pair(sides, orthologs=orthologs, mapped=mapped).genes, pc.sort_indices(index.given).to_numpy()
+    rows = rows[genes[0][rows] >= 0]
+    rows = rows[~pd.Index(genes[0][rows]).duplicated()]
+    position = np.full(genes[0].max() + 2, -1)
+    position[genes[0][rows]] = np.arange(len(rows))
+    return index.given.take(rows).to_numpy(zero_copy_only=False), position[genes[0]], position[genes[1]]
 
 
 def _two_species(sides: tuple[Names, Names]) -> bool:
@@ -147,6 +154,54 @@ def _explain(best: _Pairing, tried: list[_Pairing], *, transcripts: bool) -> str
     elif "number" in kinds:
         remedy = "Row numbers name no genes: put the names in var_names. For numbered probes, pass gene_map=."
     return (
-        f"{problem}. The reference has {len(reference.given):,}, such as {reference.examples}; "
-        f"the data have {len(bulk.given):,}, such as {bulk.examples}. {remedy}"
+        f"{problem}. The reference has {len(reference.given):,}, such as {_examples(reference)}; "
+        f"the data have {len(bulk.given):,}, such as {_examples(bulk)}. {remedy}"
     )
+
+
+def _examples(names: Names) -> str:
+    return listed([name for name in names.given.to_pylist() if name][:4])
+
+
+def collapse(
+    values: np.ndarray, positions: np.ndarray, n_genes: int, how: Literal["sum", "max", "highest_median"]
+) -> np.ndarray:
+    """Turn rows x columns into rows x genes, given each column's gene or -1. NaN is missing, never zero."""
+    columns = np.flatnonzero(positions >= 0)
+    genes = positions[columns]
+    copies = np.bincount(genes, minlength=n_genes)
+    dtype = np.float32 if values.dtype == np.float32 else np.float64
+    if not len(columns):
+        return np.full((len(values), n_genes), np.nan, dtype=dtype)
+    source = np.zeros(n_genes, dtype=np.intp)
+    source[genes] = columns
+    result = _take(values, source).astype(dtype, copy=False)
+    result[:, copies == 0] = np.nan
+
+    repeated = columns[copies[genes] > 1]
+    if len(repeated) and len(values):
+        repeated = repeated[np.argsort(positions[repeated])]
+        block, genes = _take(values, repeated).astype(np.float64, copy=False), positions[repeated]
+        starts = np.flatnonzero(np.diff(genes, prepend=-1))
+        if how == "highest_median":
+            combined = block[:, _best_first(block, genes)[starts]]
+        else:
+            combined = np.fmax.reduceat(block, starts, axis=1)
+        if how == "sum":
+            totals = np.add.reduceat(np.where(np.isnan(block), 0, block), starts, axis=1)
+            combined = np.where(np.isnan(combined), np.nan, totals)
+        result[:, genes[starts]] = combined
+    return result
+
+
+def _take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Copy columns. `take` is the quicker for rows that lie together, but would first copy any other array whole."""
+    return np.take(values, columns, axis=1) if values.flags.c_contiguous else values[:, columns]
+
+
+def _best_first(block: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Order columns by gene, then by falling median. The values break a tie, so the columns' order never does."""
+    ordered, present = np.sort(block, axis=0), (~np.isnan(block)).sum(axis=0)
+    median = np.take_along_axis(ordered, np.stack([(present - 1) // 2, present // 2]), axis=0).mean(axis=0)
+    mixed = np.sqrt(np.arange(2, len(block) + 2))[:, None] * block
+    return np.lexsort((-np.nansum(mixed, axis=0), -np.nansum(block, axis=0), -median, genes))

@@ -2,7 +2,6 @@
 
 from scdeconv._matrix.chunks import Matrix
 from scdeconv._matrix.decoding import buffers
-from scdeconv._matrix.features import rna_features
 from scdeconv._matrix.files import open_hdf5, open_reference, repeated_names_allowed
 from scdeconv._matrix.select import select_matrix
 from scdeconv._matrix.storage import wrap_csr
@@ -13,7 +12,6 @@ __all__ = [
     "open_hdf5",
     "open_reference",
     "repeated_names_allowed",
-    "rna_features",
     "select_matrix",
     "wrap_csr",
 ]
