@@ -93,15 +93,16 @@ def test_a_damaged_copy_in_the_cache_is_replaced(publish, tmp_path):
     assert sd.datasets.reference("mouse/spleen").n_obs == 8
 
 
-@pytest.mark.parametrize(
-    ("scale", "stored"),
-    [("log2 x 5", lambda x: 5 * np.log2(1 + x)), ("log rescaled", lambda x: 9000 * np.log1p(x) / np.log1p(x).sum())],
-)
-def test_means_of_logs_are_made_linear(publish, monkeypatch, scale, stored):
-    linear = 5 * means(SPLEEN)
+@pytest.mark.parametrize(("scale", "total", "factor"), [("log2 CPM x 5", 1e6, 5 / np.log(2)), ("log rescaled", 1e4, 4)])
+def test_means_of_logs_give_back_the_means_of_the_cells(publish, monkeypatch, scale, total, factor):
+    rng, true = np.random.default_rng(0), means(SPLEEN, 4000)
+    counts = rng.poisson(true.to_numpy() * rng.lognormal(0, 0.3, (100, *true.shape)))
+    logs = np.log1p(total * counts / counts.sum(axis=1, keepdims=True)).mean(axis=0)
     monkeypatch.setitem(_tables.sources(), SPLEEN, _tables.sources()[SPLEEN]._replace(scale=scale))
-    publish(SPLEEN, library(stored(linear)))
-    np.testing.assert_allclose(sd.datasets.reference("mouse/spleen")["T cell"].X[0], 200 * linear["T.cell"])
+    publish(SPLEEN, library(factor * pd.DataFrame(logs, true.index, true.columns)))
+    ratio = sd.datasets.reference("mouse/spleen")["T cell"].X[0] / (1e3 * true["T.cell"])
+    by_level = ratio.groupby(pd.qcut(true["T.cell"], 5), observed=True).mean()
+    np.testing.assert_allclose(by_level, 1, atol=0.3)
 
 
 def test_a_removed_name_says_why_and_what_to_use(served):
