@@ -62,8 +62,9 @@ def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map
     if best.n_genes < max(1, min(ENOUGH_GENES, ENOUGH_SHARE * shorter)):
         raise InputError(_explain(best, tried, transcripts=bulk_var.index.name == "transcript_id"))
 
-    names, reference, bulk = _number(best.sides, names_of(reference_var.index), orthologs, bool(mapping))
-    return GeneMatch(names.copy(), reference.copy(), bulk.copy(), _record(best, used))
+    rows, reference, bulk = _number(best.sides, names_of(reference_var.index), orthologs, bool(mapping))
+    names = np.array(reference_var.index.astype(str), dtype=object)[rows]
+    return GeneMatch(names, reference.copy(), bulk.copy(), _record(best, used))
 
 
 @lru_cache(maxsize=8)
@@ -74,7 +75,7 @@ def _number(sides: tuple[Names, Names], index: Names, orthologs: bool, mapped: b
     rows = rows[~pd.Index(genes[0][rows]).duplicated()]
     position = np.full(genes[0].max() + 2, -1)
     position[genes[0][rows]] = np.arange(len(rows))
-    return index.given.take(rows).to_numpy(zero_copy_only=False), position[genes[0]], position[genes[1]]
+    return rows, position[genes[0]], position[genes[1]]
 
 
 def _two_species(sides: tuple[Names, Names]) -> bool:
