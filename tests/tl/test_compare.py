@@ -81,6 +81,9 @@ def test_a_type_that_vanishes_is_found_and_one_never_seen_is_not_tested():
     [
         ({"groupby": "nothing"}, "no column"),
         ({"groupby": "site"}, "1 values"),
+        ({"groupby": "group", "covariates": "weight"}, "No sample has"),
+        ({"groupby": "group", "covariates": "ratio"}, "infinite"),
+        ({"groupby": "group", "region": {"site": "x"}}, "among the spots"),
         ({"formula": "C(age)", "groupby": "age"}, "needs two"),
         ({"groupby": "group", "reference": "z"}, "'a', 'b'"),
         ({"groupby": "group", "reference_type": "z"}, "Set reference_type="),
@@ -91,8 +94,9 @@ def test_a_type_that_vanishes_is_found_and_one_never_seen_is_not_tested():
     ],
 )
 def test_bad_input(arguments, message):
+    obs = {"site": "x", "age": np.arange(40.0), "donor": np.arange(40) // 2, "weight": np.nan}
     with pytest.raises(sd.InputError, match=message):
-        sd.tl.compare(study(site="x", age=np.arange(40.0), donor=np.arange(40) // 2), **arguments)
+        sd.tl.compare(study(**obs, ratio=[np.inf, 0.5, 1.5, 2] * 10), **arguments)
 
 
 def visits(n_donors=20, n_visits=4, seed=0, effect=lambda obs: 0):
@@ -306,7 +310,7 @@ def test_ages_scores_and_batches_are_no_donors():
     rng = np.random.default_rng(0)
     batch, score = rng.integers(4, size=40), rng.integers(20, size=40) / 8
     folds = rng.lognormal(0, 1, (4, 6))[batch] * np.exp(np.outer(score, [1, 0, 0, 0, 0, 0]))
-    bulk = study(folds=folds, batch=batch, score=score, age=rng.integers(40, 70, 40))
+    bulk = study(folds=folds, batch=batch, score=score, files=[[k] for k in range(40)], age=rng.integers(40, 70, 40))
     assert sd.tl.compare(bulk, "group").attrs["donor_key"] is None
 
 

@@ -58,7 +58,7 @@ def hazard_ratio(predictor: np.ndarray, covariates: np.ndarray, outcomes: pd.Dat
     matrix = np.column_stack([own / unit, others * np.sqrt(len(own))])
     model = PHReg(outcomes["time"].to_numpy(), matrix, outcomes["event"].to_numpy(), ties="efron")
     with warnings.catch_warnings(action="ignore"):  # a covariate's group with no events has no finite coefficient
-        fit = model.fit(method="bfgs", gtol=1e-9, maxiter=500)
+        fit = model.fit(method="bfgs", gtol=1e-6, maxiter=500)
         effect, error = fit.params[0] / unit, fit.bse[0] / unit
     if not error * unit < _NO_ESTIMATE:
         return {}

@@ -80,6 +80,8 @@ def build_design(
     terms, tested = _choose_terms(obs, groupby, formula, covariates)
     groupby = None if groupby is None else as_variable(obs, groupby, "groupby").column
     used = fitted & is_complete(obs, _columns(terms))
+    if not used.any():
+        raise InputError(f"No sample has a fit and a value in each of {listed(_columns(terms))}. Fill those in.")
     notes = []
     if not used.all():
         notes.append(f"Left out {(~used).sum():,} with no fit, group or covariate: {listed(obs.index[~used])}.")

@@ -17,7 +17,7 @@ _FEWEST_SETS = 4  # two in each of two groups
 _MANY_SETS = 10
 _FEW_LEVELS = 3
 _NAME_STEM = "start of the sample name"
-#: P-values. A column of numbers must be clearly alike, as most such columns are ages and the like.
+#: P-values. The first is enough for text whose sets lie within the tested groups, where a miss would give false hits.
 _ALIKE, _CLEARLY_ALIKE = 0.05, 0.001
 
 
@@ -59,13 +59,15 @@ def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str]
     residuals = _residuals(shares, pd.get_dummies(obs[list(model)].assign(_intercept=1)).to_numpy(dtype=float))
     p_values = pd.Series({name: _alike(residuals, codes) for name, codes in sets.items()}).sort_values(kind="stable")
     clear = list(p_values.index[p_values < _CLEARLY_ALIKE])
-    nested = [name for name in clear if any(_lies_within(sets[name], _codes(obs[column])) for column in tested)]
+    groups = [_codes(obs[column]) for column in tested]
+    nested = [name for name in p_values.index if any(_lies_within(sets[name], own) for own in groups)]
     likely = [
         name
         for name, p_value in p_values.items()
         if not is_numeric_dtype(obs[name])
-        and (p_value < _ALIKE or any(_is_planned(sets[name], _codes(obs[column])) for column in tested))
+        and ((name in nested and p_value < _ALIKE) or any(_is_planned(sets[name], own) for own in groups))
     ]
+    nested = [name for name in nested if name in clear]
     # Of equal sets, this asks for more of them than each has samples.
     if small := [name for name in nested + clear + likely if (np.bincount(sets[name]) ** 2).sum() <= len(obs) ** 1.5]:
         return _widest(small, sets, residuals)
@@ -124,7 +126,7 @@ def _names_conditions(codes: np.ndarray, obs: pd.DataFrame, model: Sequence[str]
     groups = [name for name in model if not is_numeric_dtype(obs[name]) or 2 * sizes[name] <= codes.max() + 1]
     if not groups or codes.max() >= _FEW_LEVELS * prod(sizes[name] for name in groups):
         return False
-    factors = [name for name in obs if obs[name].nunique() <= _FEW_LEVELS]
+    factors = [name for name in obs if obs[name].astype(str).nunique() <= _FEW_LEVELS]
     crossed = (obs.groupby([*groups, name], observed=True, dropna=False).ngroup() for name in groups[:1] + factors)
     return any(_lies_within(conditions.to_numpy(), codes) for conditions in crossed)
 
@@ -150,6 +152,7 @@ def _widest(names: list[str], sets: dict[str, np.ndarray], residuals: np.ndarray
 def _residuals(shares: np.ndarray, model: np.ndarray) -> np.ndarray:
     """Return the ranks of each type's shares, less what the model explains."""
     ranks = pd.DataFrame(shares).rank(pct=True).fillna(0.5).to_numpy()
+    model = np.nan_to_num(model)  # an infinite covariate is refused later
     basis = reduced_svd(model / np.maximum(np.abs(model).max(axis=0), ROUNDING))[0]
     return ranks - basis @ (basis.T @ ranks)
 
