@@ -127,6 +127,14 @@ def test_usual_shares_and_the_lineages_of_states_are_carried(truth):
     assert wider.uns["states"][["abundance", "lineage"]].to_numpy().tolist() == [[60, "T cell"], [15, "NK cell"]]
 
 
+def test_a_borrowed_type_gives_way_to_ones_own_of_its_lineage(truth):
+    organ = signature(truth.iloc[:3], lineage=["B cell", "T cell", "T cell"], borrowed=[True, True, False])
+    mine = signature(truth.iloc[:1].rename({"B": "Mine"}), lineage="B cell")
+    with pytest.warns(sd.ScdeconvWarning, match="'B' are left out"):
+        assert sd.tl.combine([organ, mine]).obs_names.tolist() == ["T", "NK", "Mine"]
+    assert sd.tl.combine([organ, mine], groups={"B": ["B", "Mine"]}).obs["n_references"].tolist() == [2, 1, 1]
+
+
 def test_disagreement_widens_the_interval(truth):
     bulk = AnnData(pd.DataFrame([[0.1, 0.3, 0.1, 0.2, 0.3]], ["s"], TYPES) @ study(truth, 9, 0.3))
     widths = []

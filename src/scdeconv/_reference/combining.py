@@ -25,6 +25,8 @@ from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, assemble, 
 MAX_SIGNATURES = 100
 #: In `obs["lineage_source"]`, marks a lineage that goes before any that markers tell.
 CURATED = "curated"
+#: The column of `obs` that marks types which a reference has from other tissues, to be complete.
+BORROWED = "borrowed"
 #: The column of `obs` with each type's Cell Ontology term.
 ONTOLOGY_TERM = "cell_type_ontology_term_id"
 # An array compresses its range, and nuclei lack most of a cell's RNA. No factor quite undoes either.
@@ -50,7 +52,7 @@ def combine_signatures(
 ) -> AnnData:
     """Return the consensus of signatures. `names` gives the labels of types or states their common names."""
     _check(signatures)
-    studies = [components(signature) for signature in signatures]
+    studies = [components(signature) for signature in _without_stand_ins(signatures, names or {})]
     rows = _label_rows(studies, names or {})
     var, values, errors = on_common_genes(studies, gene_map)
     profiles = _pool_states(rows, values, errors)
@@ -83,6 +85,24 @@ def _check(signatures: Sequence[AnnData]) -> None:
             )
         if "calibration" in signature.uns:
             warn("A calibration holds for one signature's profiles only. Run sd.tl.calibrate on the combined one.")
+
+
+def _without_stand_ins(signatures: Sequence[AnnData], names: Mapping[str, str]) -> list[AnnData]:
+    """Leave out a borrowed type whose lineage a signature has under another name, as the two would share its cells."""
+    obs = pd.concat([signature.obs.assign(study=i) for i, signature in enumerate(signatures)], ignore_index=True)
+    obs = obs.reindex(columns=["study", "cell_type", "lineage", BORROWED])
+    labels, is_borrowed = obs["cell_type"].astype(str), obs[BORROWED].eq(True)
+    is_unmatched = ~labels.duplicated(keep=False) & ~labels.isin([*names, *names.values()])
+    rivals, gives_way = obs[is_unmatched & ~is_borrowed], (is_unmatched & is_borrowed).to_numpy(copy=True)
+    for row in np.flatnonzero(gives_way):
+        gives_way[row] = obs["lineage"][row] in set(rivals["lineage"][rivals["study"] != obs["study"][row]])
+    if gives_way.any():
+        warn(
+            f"A public reference's {listed(labels[gives_way], 20)} are left out, as another signature has cells of the "
+            "same lineage. To keep one, or join it to yours, name it in groups= of sd.tl.combine."
+        )
+    left_out = [gives_way[obs["study"] == study] for study in range(len(signatures))]
+    return [each[~rows] if rows.any() else each for each, rows in zip(signatures, left_out, strict=True)]
 
 
 def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._measurement import count_step
-from scdeconv._reference.combining import CURATED, ONTOLOGY_TERM, combine_signatures
+from scdeconv._reference.combining import BORROWED, CURATED, ONTOLOGY_TERM, combine_signatures
 from scdeconv._reference.combining_consensus import membership
 from scdeconv._signature import NO_TISSUE, STANDARD_ERROR, Platform, assemble, set_states
 from scdeconv.datasets._clusters import read_clusters
@@ -27,6 +27,8 @@ def assemble_reference(name: str, paths: list[Path]) -> AnnData:
     states = combine_signatures(studies, check_labels=False) if len(studies) > 1 else studies[0]
     labels = chosen.drop_duplicates("state").set_index("state")["label"]
     signature = _gather_types(states[labels.index], labels, recipes()[name].abundance)
+    if borrowed := [ancestry(label)[-1] for part in borrowed_by(name) for label in part.labels or ()]:
+        signature.obs[BORROWED] = signature.obs_names.isin(borrowed)
     if parenchyma := recipes()[name].parenchyma:
         signature.obs["parenchyma"] = signature.obs_names.isin(parenchyma)
     citation = " | ".join(dict.fromkeys(source.citation for source in sources))
