@@ -306,6 +306,12 @@ def test_the_conditions_of_a_factorial_study_are_no_donors(arguments, size):
     assert sd.tl.compare(bulk, **arguments).attrs["donor_key"] is None
 
 
+def test_an_age_that_moves_the_cells_is_no_donor():
+    age = np.random.default_rng(0).integers(20, 80, 300)
+    bulk = study((150, 150), np.exp(np.outer((age - 20) ** 2, [0.001, 0, -0.001, 0, 0, 0])), age=age)
+    assert sd.tl.compare(bulk, "group").attrs["donor_key"] is None
+
+
 def test_ages_scores_and_batches_are_no_donors():
     rng = np.random.default_rng(0)
     batch, score = rng.integers(4, size=40), rng.integers(20, size=40) / 8

@@ -56,21 +56,21 @@ def notice_donors(obs: pd.DataFrame, model: Sequence[str], tested: Sequence[str]
     sets = {name: codes for name, codes in sets.items() if not _names_conditions(codes, obs, model)}
     if not sets:
         return None
-    residuals = _residuals(shares, pd.get_dummies(obs[list(model)].assign(_intercept=1)).to_numpy(dtype=float))
-    p_values = pd.Series({name: _alike(residuals, codes) for name, codes in sets.items()}).sort_values(kind="stable")
-    clear = list(p_values.index[p_values < _CLEARLY_ALIKE])
-    groups = [_codes(obs[column]) for column in tested]
-    nested = [name for name in p_values.index if any(_lies_within(sets[name], own) for own in groups)]
+    matrix = pd.get_dummies(obs[list(model)].assign(_intercept=1)).to_numpy(dtype=float)
+    p_values = {name: _alike(_residuals(shares, np.c_[matrix, _trend(obs[name])]), sets[name]) for name in sets}
+    groups, by_p_value = [_codes(obs[column]) for column in tested], sorted(sets, key=p_values.__getitem__)
+    is_nested = {name: any(_lies_within(codes, own) for own in groups) for name, codes in sets.items()}
+    clear = [name for name in by_p_value if p_values[name] < _CLEARLY_ALIKE]
+    nested = [name for name in clear if is_nested[name]]
     likely = [
         name
-        for name, p_value in p_values.items()
+        for name in by_p_value
         if not is_numeric_dtype(obs[name])
-        and ((name in nested and p_value < _ALIKE) or any(_is_planned(sets[name], own) for own in groups))
+        and ((is_nested[name] and p_values[name] < _ALIKE) or any(_is_planned(sets[name], own) for own in groups))
     ]
-    nested = [name for name in nested if name in clear]
     # Of equal sets, this asks for more of them than each has samples.
     if small := [name for name in nested + clear + likely if (np.bincount(sets[name]) ** 2).sum() <= len(obs) ** 1.5]:
-        return _widest(small, sets, residuals)
+        return _widest(small, sets, _residuals(shares, matrix))
     if nested:
         raise InputError(
             f"Samples with the same {nested[0]!r} are alike, and are in the same tested group. If they are repeats of "
@@ -147,6 +147,13 @@ def _widest(names: list[str], sets: dict[str, np.ndarray], residuals: np.ndarray
             if _alike(means, pd.Series(sets[name]).groupby(sets[found]).first().to_numpy()) < _CLEARLY_ALIKE:
                 found = name
     return found
+
+
+def _trend(column: pd.Series) -> np.ndarray:
+    """Return the terms of a smooth curve over many numbers. Samples of one age are alike, but so are the next age's."""
+    if not is_numeric_dtype(column) or column.nunique() < _MANY_SETS:
+        return np.empty((len(column), 0))
+    return np.vander(column.rank(pct=True).to_numpy(dtype=float, na_value=0.5), 4)
 
 
 def _residuals(shares: np.ndarray, model: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ def _compare_present(
     return pd.concat(tables)
 
 
-def _fit(model: LinearModel, contrast: int, values: np.ndarray, has_zeros: np.ndarray) -> Estimates:
+def _fit(model: LinearModel, contrast: int, values: np.ndarray, has_zeros: np.ndarray | np.bool_) -> Estimates:
     effect, error, df = (table[contrast] for table in model.fit(values, has_zeros))
     return Estimates(effect, np.where(np.ptp(values, axis=0) > ROUNDING, error, np.nan), df)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from scdeconv import _slots
 from scdeconv._messages import InputError, listed
 from scdeconv._spots import split_slides
-from scdeconv._stats.columns import is_complete
+from scdeconv._stats.columns import as_label, check_spelling, is_complete, tidy_labels
 from scdeconv._stats.donors import named_donor_key
 
 Region: TypeAlias = Mapping[str, Any] | pd.Series | np.ndarray
@@ -28,7 +28,7 @@ class Slides(NamedTuple):
     obs: pd.DataFrame
     #: Samples x spots of 0 and 1, so that `members @ counts` sums each sample's spots.
     members: sparse.csr_array
-    #: The `donor_key` to test with. It is the slides' column where they are split and no donor has several.
+    #: The `donor_key` to test with. It is the slides' column where they are split and have no donors.
     donor_key: str | None
     notes: list[str]
 
@@ -95,11 +95,12 @@ def _in_region(spots: AnnData, region: Region | None) -> np.ndarray:
     inside = np.ones(spots.n_obs, dtype=bool)
     if isinstance(region, Mapping):
         for name, wanted in region.items():
-            labels = _slots.column(spots, name, "region").astype(str)
-            wanted = [str(label) for label in (wanted if is_list_like(wanted) else [wanted])]
-            if absent := sorted(set(wanted) - set(labels.unique())):
+            labels = tidy_labels(_slots.column(spots, name, "region"))
+            check_spelling(labels)
+            wanted = [as_label(label) for label in (wanted if is_list_like(wanted) else [wanted])]
+            if absent := sorted(set(wanted) - set(labels.cat.categories)):
                 raise InputError(
-                    f"No spot's {name!r} is {listed(absent)}. Give region= one of {listed(labels.unique())}."
+                    f"No spot's {name!r} is {listed(absent)}. Give region= one of {listed(labels.cat.categories)}."
                 )
             inside &= labels.isin(wanted).to_numpy()
     elif region is not None:

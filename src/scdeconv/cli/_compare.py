@@ -70,7 +70,7 @@ def compare(
         writers = {name: write for name, write in writers.items() if name != "comparison.html"}
 
     fractions, model = study.fractions(bulk), study.model()
-    design = {"formula": formula, "reference": _reference_groups(reference, bulk.obs)} | _region(region)
+    design = _region(region) | {"formula": formula, "reference": _reference_groups(reference, bulk.obs)}
     changes = tl.compare(bulk, groupby, **design, **model, **fractions)
     changes.attrs["notes"] = [console.spell(note) for note in changes.attrs["notes"]]
     console.tell(describe_tests(changes, _PRINTED))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,8 +71,10 @@ def by_type(
     """
     shares, (group_of, names) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
     colors = type_colors(shares.columns, colors_of(bulk, key), palette)
-    choice = {"level": level, "groups": groups, "quantity": quantity, "key": key}
-    table = shown_test(test, "log2_fold_change", lambda: tl.compare(bulk, as_groups(bulk.obs[groupby]), **choice))
+    run = partial(
+        tl.compare, bulk, as_groups(bulk.obs[groupby]), level=level, groups=groups, quantity=quantity, key=key
+    )
+    table = shown_test(test, "log2_fold_change", run)
     rows = None if table is None else _rows_of(table, groupby)
     fig, drawn = type_panels(fig, shares, cell_types, names)
     for label, ax in drawn.items():

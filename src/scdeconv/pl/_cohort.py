@@ -76,8 +76,8 @@ def shown_test(test: bool | pd.DataFrame, effect: str, run: Callable[[], pd.Data
         return None
 
 
-def write_above(ax: Axes, text: str, x: float | None = None, **style: object) -> None:
+def write_above(ax: Axes, text: str, x: float | None = None) -> None:
     """Write a test's result between a panel and its title: in the middle, or above `x`."""
     at, place = (0.5, ax.transAxes) if x is None else (x, ax.get_xaxis_transform())
-    ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1, **style)
+    ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1)
     ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)

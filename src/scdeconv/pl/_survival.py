@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,13 @@ def survival(
     >>> fig = sd.pl.survival(bulk, "days", "died", cell_types=["CD19+ B", "CD56+ NK"])
     """
     check_choice("n_groups", n_groups, (2, 3, 4))
-    choice = {"donor_key": donor_key, "level": level, "groups": groups, "quantity": quantity, "key": key}
+    choice: dict[str, Any] = {
+        "donor_key": donor_key,
+        "level": level,
+        "groups": groups,
+        "quantity": quantity,
+        "key": key,
+    }
     patients, outcomes = load_patients(bulk, time_key, event_key, event, [], **choice)
     table = shown_test(test, "hazard_ratio", lambda: tl.survival(bulk, time_key, event_key, event=event, **choice))
 
