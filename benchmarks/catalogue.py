@@ -1,9 +1,10 @@
 """Score the catalogue's references, and tl.combine, on real samples. SCDECONV_CACHE must hold their files.
 
-python -m benchmarks.catalogue [organs] [blood] [combine] [neutrophils] [mouse]
+python -m benchmarks.catalogue [organs] [blood] [fine] [combine] [neutrophils] [mouse]
 """
 
 import json
+import runpy
 import sys
 
 import numpy as np
@@ -104,6 +105,15 @@ def blood():
     show("Human blood: RMSE", table, 4)
 
 
+def fine():
+    """Score the states of human/blood against cytometry."""
+    scorer, folder = runpy.run_path(str(PANEL / "fine/score.py")), PANEL / "fine"
+    for cohort, scale in {"cmipb2020": "auto", "sdy420": "log2"}.items():
+        gates = scorer["score"](folder / f"bulk/{cohort}.csv.gz", folder / f"truth/{cohort}.csv", scale=scale)
+        title = "{}: RMSE {:.3f}, r {:.2f}".format(cohort, *scorer["summary"](gates))
+        show(title, gates[["measured", "estimated", "r"]])
+
+
 def combine():
     references, cases, rows = ["pbmc3k", "zheng", "hao", "kang"], json.loads((PANEL / "cases.json").read_text()), {}
     finest = [cases[f"{name}-finotello2019"] for name in references]
@@ -140,13 +150,22 @@ def neutrophils():
 
 
 def mouse():
-    rows = {
-        name: score("petitprez2020", estimate("petitprez2020", name)) for name in ("mouse/blood", "mouse/blood_mca")
-    }
+    names = ["mouse/blood", "mouse/blood_mca"]
+    rows = {name: score("petitprez2020", estimate("petitprez2020", name)) for name in names}
     show("Mouse blood and spleen", pd.DataFrame(rows, index=["RMSE", "r"]).T)
+    bulk, rows = read_bulk(DATA / "data/bulk/tsoucas2019_mouse_organs.csv.gz"), {}
+    for organ in ("kidney", "liver", "lung", "small_intestine"):
+        signature = sd.datasets.reference(f"mouse/{organ}")
+        result = sd.tl.deconvolve(bulk, signature, copy=True)
+        is_own = bulk.obs_names.str.lower().str.startswith(organ.replace("_", ""))
+        is_ok, rna = sd.get.fit(result)["status"] == "ok", sd.get.fractions(result, quantity="rna")
+        parenchyma = rna[signature.obs_names[signature.obs["parenchyma"]]].sum(axis=1)
+        rows[organ] = is_ok[is_own].sum(), parenchyma[is_own].min(), is_ok[~is_own].sum()
+    columns = ["Of 2 own samples ok", "Least parenchyma", "Of 6 others ok"]
+    show("Mouse organs", pd.DataFrame(rows, index=columns).T, 2)
 
 
 if __name__ == "__main__":
-    for part in (organs, blood, combine, neutrophils, mouse):
+    for part in (organs, blood, fine, combine, neutrophils, mouse):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -32,7 +32,8 @@ def assemble_reference(name: str, paths: list[Path]) -> AnnData:
     if parenchyma := recipes()[name].parenchyma:
         signature.obs["parenchyma"] = signature.obs_names.isin(parenchyma)
     citation = " | ".join(dict.fromkeys(source.citation for source in sources))
-    signature.uns["params"] |= {"name": name, "citation": citation, "file": " | ".join(path.name for path in paths)}
+    files = " | ".join(path.name for path in paths)
+    signature.uns["params"] |= {"name": name, "citation": citation, "file": files, "n_studies": len(studies)}
     return signature
 
 
