@@ -90,7 +90,7 @@ def test_survival_takes_a_slide_for_a_patient(spots):
         (slice(180, 300), {"groupby": "arm"}, "needs two"),
         (slice(None), {"groupby": "library_id"}, "needs two"),
         (slice(None), {"groupby": "distance"}, "over 20 parts"),
-        (slice(None), {"groupby": "arm", "region": {"zone": "rim"}}, "'edge', 'core'"),
+        (slice(None), {"groupby": "arm", "region": {"zone": "rim"}}, "'core', 'edge'"),
         (slice(None), {"groupby": "arm", "region": "edge"}, "region= takes"),
     ],
 )
