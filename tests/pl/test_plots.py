@@ -206,3 +206,17 @@ def test_a_wrong_call_names_the_remedy_and_opens_no_figure(data, plot, remedy):
     with pytest.raises(sd.InputError, match=remedy):
         plot(data)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("plot", ["stacked", "box", "signature"])
+def test_states_are_drawn_in_place_of_their_type(cells, plot):
+    cells.obs["major"] = cells.obs["cell_type"].astype(str).replace({"B": "lymphoid", "NK/T": "lymphoid"})
+    signature = sd.tl.build_signature(cells, groupby="major", state_key="cell_type")
+    bulk = sd.pp.pseudobulk(cells, n_samples=4)
+    sd.tl.deconvolve(bulk, signature)
+    for level, expected in {"type": {"lymphoid"}, "state": {"B", "NK/T"}}.items():
+        if plot == "signature":
+            ax = sd.pl.signature(signature, level=level)
+        else:
+            ax = sd.pl.fractions(bulk, kind=plot, level=level)
+        assert {text.get_text() for text in ax.findobj(Text)} & {"lymphoid", "B", "NK/T"} == expected

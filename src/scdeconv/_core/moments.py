@@ -48,8 +48,9 @@ def pick_entries(
     slot_of: np.ndarray,
     slots: np.ndarray,
     values: np.ndarray,
-) -> int:
-    """Write the slot and value of each non-zero entry whose (group, gene) has a slot, and return their number."""
+    ends: np.ndarray,
+) -> None:
+    """Write the slot and value of each non-zero entry whose (group, gene) has a slot, and where each row's end."""
     n_picked = np.uint64(0)
     for row in range(len(groups)):
         wanted = slot_of[groups[row]]
@@ -57,7 +58,7 @@ def pick_entries(
             slot = wanted[indices[at]]
             slots[n_picked], values[n_picked] = slot, data[at]  # overwritten if unwanted: cheaper than a branch
             n_picked += np.uint64((slot >= 0) & (data[at] > 0))
-    return int(n_picked)
+        ends[row] = n_picked
 
 
 @kernel

@@ -145,5 +145,6 @@ def _run_block(function: Callable[..., Any], task: _Task, blocks: list[Any]) -> 
 def _stack(parts: Iterable[tuple[np.ndarray, sparse.csr_matrix]]) -> sparse.csr_matrix:
     """Join chunks, with their rows in order of position."""
     positions, chunks = zip(*parts, strict=True)
-    stacked, order = sparse.vstack(chunks, format="csr"), np.argsort(np.concatenate(positions))
+    stacked = sparse.vstack(chunks, format="csr") if len(chunks) > 1 else chunks[0]
+    order = np.argsort(np.concatenate(positions))
     return stacked if (np.diff(order) == 1).all() else stacked[order]

@@ -76,6 +76,15 @@ def with_data(chunk: sparse.csr_matrix, data: np.ndarray) -> sparse.csr_matrix:
     return wrap_csr(data, chunk.indices, chunk.indptr, chunk.shape[1])
 
 
+def pick_columns(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> sparse.csr_matrix:
+    """Move each entry to the column that groups x genes `slot_of` gives it, or drop it where that is -1."""
+    from scdeconv._core.moments import pick_entries
+
+    slots, values, ends = np.empty_like(chunk.indices), np.empty_like(chunk.data), np.zeros_like(chunk.indptr)
+    pick_entries(*buffers(chunk), group_of, slot_of, slots, values, ends[1:])
+    return wrap_csr(values[: ends[-1]], slots[: ends[-1]], ends, slot_of.max() + 1)
+
+
 def as_float_csr(block: Any) -> sparse.csr_matrix:
     """Convert to the two layouts that kernels are compiled for: float32, or float64 where that would lose digits."""
     if sparse.issparse(block):

@@ -123,12 +123,14 @@ def _judge(adata: AnnData, slot: str, name: str, declared: str) -> _Candidate:
     matrix = Matrix(open_reader(array), rows, var if all_columns else var[is_rna], decoder)
     starts = spread_rows(max(len(rows) - _RUN, 0) + 1, ROWS_INSPECTED // _RUN)
     stored = matrix.take_stored(np.unique(np.minimum(starts[:, None] + np.arange(_RUN), len(rows) - 1)))
-    if slot.startswith("layers") and stored.max() <= 1 and is_whole(stored.data):
+    whole = is_whole(stored.data) and stored.data.min(initial=0) >= 0
+    if slot.startswith("layers") and whole and stored.max() <= 1:
         raise InputError(f"{slot} holds only 0 and 1, as a mask does. Set layer= to a slot with the counts.")
-    decoder = replace(decoder, scale=resolve_scale(stored, declared, what=slot, log1p=adata.uns.get("log1p")))
+    if not whole or declared not in ("auto", "linear"):  # whole numbers are linear, and quick to tell
+        decoder = replace(decoder, scale=resolve_scale(stored, declared, what=slot, log1p=adata.uns.get("log1p")))
     sample = decoder.decode(stored)
     is_counts = decoder.scale == "linear" and cells_keep_depth(sample)
-    mostly_whole = decoder.scale == "linear" and 5 * np.count_nonzero(sample.data % 1) <= sample.nnz
+    mostly_whole = decoder.scale == "linear" and 5 * np.count_nonzero(sample.data != np.rint(sample.data)) <= sample.nnz
     if not mostly_whole and (total := _usual_total(sample)):
         decoder, sample, is_counts = replace(decoder, usual_total=total), recover_counts(sample, total), True
     if not is_counts and slot == "X" and "std" in var and 0.4 < stored.toarray().var(axis=0).mean() < 1.5:

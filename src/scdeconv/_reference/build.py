@@ -54,12 +54,12 @@ def make_signature(draft: Draft, chosen: np.ndarray, order: list[str], gene_map:
     if of_samples and gene_map is not None and looks_like_probes(var):
         genes, var = best_probes(draft, genes, gene_map)
     obs = pd.DataFrame({name: column[rows] for name, column in draft.obs.items()})
-    signature = assemble(draft.values[rows][:, genes], obs, var, scale=draft.uns["scale"])
+    signature = assemble(draft.values[rows].take(genes, axis=1), obs, var, scale=draft.uns["scale"])
     signature.uns |= draft.uns | {"inseparable": _inseparable(draft, chosen)}
     signature.uns["input"]["n_genes"] = len(draft.var)
     if of_samples or draft.statistic == "mean":
-        signature.layers[STANDARD_ERROR] = draft.errors[rows][:, genes].astype(np.float32)
-    if not (chosen := chosen[rows][:, genes]).all():
+        signature.layers[STANDARD_ERROR] = draft.errors[rows].take(genes, axis=1).astype(np.float32)
+    if not (chosen := chosen[rows].take(genes, axis=1)).all():
         signature.layers[CHOSEN] = chosen
     if states := [(row, state) for row in rows for state in draft.states[row]]:
         labels = [(draft.obs["tissue"][row], draft.obs["cell_type"][row], *state[:4]) for row, state in states]
@@ -73,8 +73,8 @@ def _inseparable(draft: Draft, chosen: np.ndarray) -> pd.DataFrame:
     pairs = []
     for tissue, rows in draft.rows_by_tissue(chosen.any(axis=1)).items():
         labels, genes = draft.obs["cell_type"][rows], chosen[rows[0]]
-        linear = to_linear(draft.values[rows][:, genes], draft.uns["scale"])
-        found = inseparable_pairs(linear, draft.errors[rows][:, genes])
+        values, errors = (table[rows].compress(genes, axis=1) for table in (draft.values, draft.errors))
+        found = inseparable_pairs(to_linear(values, draft.uns["scale"]), errors)
         pairs += [(tissue, labels[first], labels[second]) for first, second in found]
     columns = zip(("tissue", "first", "second"), np.array(pairs, dtype=object).reshape(-1, 3).T, strict=True)
     return pd.DataFrame({name: pd.Categorical(names) for name, names in columns}, np.arange(len(pairs)).astype(str))

@@ -58,8 +58,8 @@ def choose_genes(
             columns = np.concatenate(contrasts.markers(n_markers, among))
         else:
             columns = np.flatnonzero(among & wanted)
-        chosen[np.ix_(rows, columns)] = True
-        if not linear[rows][:, columns].any():
+        chosen[rows] = np.isin(np.arange(len(among)), columns, kind="table")
+        if not linear[rows].any(axis=0)[columns].any():
             tissue = draft.obs["tissue"][rows[0]]
             raise InputError(f"No chosen gene is above 0 in tissue {tissue!r}. Change genes= or statistic=.")
     if (blank := chosen.any(axis=1) & ~(chosen & (linear > 0)).any(axis=1)).any():

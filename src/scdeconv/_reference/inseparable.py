@@ -13,7 +13,7 @@ def inseparable_pairs(profiles: np.ndarray, errors: np.ndarray) -> list[tuple[in
     factors = (1 / np.maximum(profiles.mean(axis=1, keepdims=True), 1e-30)).astype(np.float32)
     levels = profiles.astype(np.float32) * factors
     genes = levels.max(axis=0) > 0.2  # of the mean gene's level
-    levels, variances = levels[:, genes], (errors[:, genes] * factors) ** 2
+    levels, variances = levels.compress(genes, axis=1), (errors.compress(genes, axis=1) * factors) ** 2
     least = min(_LEAST_DIFFERING_GENES, 1 + genes.sum() // 100)
 
     def count_above(row: int, others: int | slice, columns: np.ndarray | slice) -> np.ndarray:

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scdeconv._matrix import Matrix, buffers
-from scdeconv._matrix.decoding import as_float_csr, with_data
+from scdeconv._matrix.decoding import as_float_csr, pick_columns, with_data
 from scdeconv._messages import listed, logger
 from scdeconv._reference.label_reference import TOTAL, SharedGenes, standardise
 
@@ -30,15 +30,17 @@ def assign_labels(
 
     Those count the cells that have each marker, among those with its label and among all with any label.
     """
-    columns = np.flatnonzero(shared.position >= 0)
+    columns = pd.Index(np.union1d(np.flatnonzero(shared.position >= 0), marker_columns))
+    chosen = np.flatnonzero(shared.position[columns] >= 0)
     profiles = _rank(as_float_csr(shared.logs)).toarray() if ranked else shared.logs
     label_chunk = partial(
         _label_chunk,
         is_shared=shared.is_shared.astype(np.float32),
-        to_chosen=_indicator(columns, shared.position[columns], matrix.shape[1]),
+        slot_of=columns.get_indexer(np.arange(matrix.shape[1]))[None].astype(np.int32),
+        to_chosen=_indicator(chosen, shared.position[columns[chosen]], len(columns)),
         profiles=np.ascontiguousarray(standardise(profiles.astype(np.float64)).T, dtype=np.float32),
         label_of=label_of,
-        to_markers=_indicator(marker_columns, np.arange(len(marker_columns)), matrix.shape[1]),
+        to_markers=_indicator(columns.get_indexer(marker_columns), np.arange(len(marker_columns)), len(columns)),
         ranked=ranked,
     )
     codes, scores = np.empty(matrix.shape[0], dtype=np.int64), np.empty((2, matrix.shape[0]))
@@ -55,6 +57,7 @@ def _label_chunk(
     chunk: sparse.csr_matrix,
     *,
     is_shared: np.ndarray,
+    slot_of: np.ndarray,
     to_chosen: sparse.csr_matrix,
     profiles: np.ndarray,
     label_of: np.ndarray,
@@ -64,13 +67,14 @@ def _label_chunk(
     """Return the cells' best labels, their scores and margins, and the pairs of a cell and a marker that it has."""
     from scdeconv._core.products import best_correlations
 
-    values = chunk @ to_chosen
+    picked = pick_columns(chunk, np.zeros(chunk.shape[0], dtype=np.int64), slot_of=slot_of)
+    values = picked @ to_chosen
     factors = (TOTAL / np.maximum(chunk @ is_shared, 1e-30)).astype(values.dtype)
     logs = np.log1p(values.data * np.repeat(factors, np.diff(values.indptr)))
     values = _rank(values) if ranked else with_data(values, logs.astype(np.float32, copy=False))
     codes, scores = np.empty(chunk.shape[0], dtype=np.int64), np.empty((2, chunk.shape[0]))
     best_correlations(*buffers(values), profiles, label_of, np.empty(len(label_of), dtype=np.float32), codes, scores)
-    return codes, scores, (chunk @ to_markers).nonzero()
+    return codes, scores, (picked @ to_markers).nonzero()
 
 
 def _indicator(rows: np.ndarray, columns: np.ndarray, n_rows: int) -> sparse.csr_matrix:

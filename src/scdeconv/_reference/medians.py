@@ -3,10 +3,9 @@
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from scdeconv._matrix import Matrix
-from scdeconv._matrix.decoding import buffers
+from scdeconv._matrix.decoding import pick_columns
 
 _BINS_IN_ALL = 8_000_000
 _FEWEST_BINS, _MOST_BINS = 8, 2048
@@ -60,15 +59,7 @@ def _histograms(
     axes = np.column_stack([low, (n_bins - 0.5) / np.where(high > low, high - low, 1), n_bins + 1, starts])
     bins = np.tile([0, np.inf, 0], ((n_bins + 2).sum(), 1))
     rows = slot_of.max(axis=1)[group_of] >= 0
-    pick = partial(_pick, slot_of=slot_of)
-    for _, (slots, values) in matrix[rows].map(pick, group_of[rows], n_jobs=n_jobs, label="Finding medians"):
-        bin_entries(slots, values, axes, bins)
+    pick = partial(pick_columns, slot_of=slot_of)
+    for _, picked in matrix[rows].map(pick, group_of[rows], n_jobs=n_jobs, label="Finding medians"):
+        bin_entries(picked.indices, picked.data, axes, bins)
     return starts, bins.T
-
-
-def _pick(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from scdeconv._core.moments import pick_entries
-
-    slots, values = np.empty(chunk.nnz, dtype=np.int32), np.empty_like(chunk.data)
-    n_picked = pick_entries(*buffers(chunk), group_of, slot_of, slots, values)
-    return slots[:n_picked], values[:n_picked]

@@ -8,6 +8,7 @@ _SHALLOW = 0.5  # of the counts in a cell of the types that it is a mixture of
 _OWN_SHARE = 0.01  # of the counts, in genes that the mixture cannot explain; real types have 0.02 to 0.7
 _MIXTURE_GAIN = 0.03  # log-likelihood a count, over that of the likeliest single type
 _LEAST_COUNTS = 3000
+_MOST_PARTS = 40  # of a mixture: the types that are likeliest by themselves
 
 
 def find_poor_profiles(draft: Draft, genes: np.ndarray) -> np.ndarray:
@@ -16,8 +17,10 @@ def find_poor_profiles(draft: Draft, genes: np.ndarray) -> np.ndarray:
     poor = np.zeros(len(mean), dtype=bool)
     for rows in draft.rows_by_tissue().values():
         usual = np.average(totals[rows], weights=n_cells[rows])
+        logs = np.log(mean[rows] / totals[rows, None] + 1e-7) if len(rows) > _MOST_PARTS else None
         for row in rows[(totals[rows] < _SHALLOW * usual) & (totals[rows] * n_cells[rows] > _LEAST_COUNTS)]:
-            if len(others := rows[totals[rows] > totals[row]]) > 1:
+            likeliest = rows if logs is None else rows[np.argsort(logs @ -(mean[row] * genes))]
+            if len(others := likeliest[totals[likeliest] > totals[row]][:_MOST_PARTS]) > 1:
                 counts, seen = mean[row] * n_cells[row], genes & (mean[row] > 0)
                 levels = mean[others] + 0.5 / n_cells[others, None] * (mean[others].mean(axis=0) > 0) + 1e-9
                 shares = levels[:, seen] / (levels @ genes)[:, None]

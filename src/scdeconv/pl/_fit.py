@@ -52,6 +52,8 @@ def fit(
     >>> sd.tl.deconvolve(bulk, sd.tl.build_signature(cells))
     >>> ax = sd.pl.fit(bulk, bulk.obs_names[0])
     """
+    from matplotlib.ticker import NullLocator
+
     fits, signature = get.fit(bulk, key=key), _slots.bulk_record(bulk, key)[_slots.SIGNATURE]
     row = _find(fits, sample)
     metrics = fits.iloc[row]
@@ -68,6 +70,8 @@ def fit(
     limits = (0.7 * np.nanmin([x, y]), 1.5 * np.nanmax([x, y]))
     ax.plot(limits, limits, color=INK, linewidth=0.8)
     ax.set(xscale="log", yscale="log", xlim=limits, ylim=limits)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set(major_formatter="{x:,g}", minor_locator=NullLocator())
     ax.set(xlabel="Fitted (1 + per million)", ylabel="Observed (1 + per million)")
     if metrics["unexplained_genes"]:
         text = "\n".join(["Unexplained:", *metrics["unexplained_genes"].split(", ")[:6]])

@@ -11,6 +11,7 @@ from anndata import AnnData
 from scdeconv import _slots, get
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice
+from scdeconv._study.samples import Level, Quantity
 from scdeconv.pl._canvas import point_style, set_title
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated, split
 from scdeconv.pl._colors import Palette, colors_of, type_colors
@@ -30,7 +31,8 @@ def fractions(
     groupby: str | None = None,
     *,
     kind: Kind | None = None,
-    quantity: Literal["cells", "rna"] = "cells",
+    quantity: Quantity = "cells",
+    level: Level = "type",
     groups: Grouping | None = None,
     key: str = _slots.FRACTIONS,
     palette: Palette | None = None,
@@ -52,6 +54,8 @@ def fractions(
         By default `"box"` with `groupby`, and `"stacked"` without.
     quantity
         Shares of the `"cells"` or of the `"rna"`.
+    level
+        Draw each `"type"`, or each `"state"` inside the types.
     groups
         Types to sum first, as in :func:`scdeconv.get.fractions`.
     key
@@ -72,7 +76,7 @@ def fractions(
     """
     kind = kind or ("stacked" if groupby is None else "box")
     check_choice("kind", kind, get_args(Kind))
-    shares = estimated(bulk, quantity, groups, key)
+    shares = estimated(bulk, quantity, groups, key, level)
     colors = type_colors(shares.columns, colors_of(bulk, key), palette)
     group_of, names = split(bulk, groupby)
     if kind == "stacked":
@@ -80,9 +84,10 @@ def fractions(
             tissues = get.fit(bulk, key=key)["tissue"]
             return stack_by_tissue(ax, shares, colors, tissues, group_of, names, QUANTITIES[quantity])
         return stack(ax, shares, colors, group_of, names, QUANTITIES[quantity])
-    table = get.fractions(bulk, quantity=quantity, groups=groups, intervals=kind == "intervals", key=key)
-    if kind == "intervals" and table["lower"].isna().all(axis=None):
-        raise InputError("This result has no intervals. Use kind='box', or deconvolve bulk with method='robust'.")
+    if kind == "intervals":
+        table = get.fractions(bulk, quantity=quantity, groups=groups, intervals=True, level=level, key=key)
+        if table["lower"].isna().all(axis=None):
+            raise InputError("This result has no intervals. Use kind='box', or deconvolve bulk with method='robust'.")
 
     present = shares.notna().groupby(group_of).any().T
     rows = present.sum(axis=1)[shares.mean().sort_values(ascending=False).index].cumsum()

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scdeconv import _slots, get
 from scdeconv._grouping import Grouping, membership
-from scdeconv._messages import logger
+from scdeconv._messages import InputError, check_choice, listed, logger
 from scdeconv._reference.fingerprints import share_cells
 from scdeconv._signature import signature_colors
 from scdeconv._stats.agreement import Evaluation, agreement
@@ -21,6 +21,7 @@ def evaluate(
     *,
     groups: Grouping | None = None,
     quantity: Literal["cells", "rna"] = "cells",
+    level: Literal["type", "state"] = "type",
     key: str = _slots.FRACTIONS,
 ) -> Evaluation:
     """Score the fractions of :func:`~scdeconv.tl.deconvolve` against the truth.
@@ -44,6 +45,8 @@ def evaluate(
         Other labels keep their names. A truth that has the fine labels is summed in the same way.
     quantity
         Whether the truth counts cells or RNA.
+    level
+        Score each `"type"`, or each `"state"` inside the types. The truth and `groups` then name states.
     key
         The `key_added` of the deconvolution.
 
@@ -60,16 +63,24 @@ def evaluate(
     >>> sd.tl.evaluate(bulk).by_type.columns.tolist()
     ['n', 'rmse', 'r', 'bias', 'mape', 'lower', 'upper']
     """
-    predicted = get.fractions(bulk, quantity=quantity, key=key)
-    complete = truth is None and _slots.PSEUDOBULK in bulk.uns
+    check_choice("level", level, ("type", "state"))
     notes: list[str] = []
-    members = membership(predicted.columns, groups, keep_rest=True)
-    predicted, measured = match_types(predicted, read_truth(bulk, truth, quantity, notes), members, complete, notes)
+    predicted = get.fractions(bulk, quantity=quantity, level=level, key=key)
+    measured, members = read_truth(bulk, truth, quantity, notes), membership(predicted.columns, groups, keep_rest=True)
+    complete = truth is None and _slots.PSEUDOBULK in bulk.uns
+    split = get.fractions(bulk, key=key).columns.difference([*predicted, *members]) if level == "state" else []
+    if complete and len(whole := measured.columns.intersection(split)):
+        raise InputError(
+            f"The mixtures' truth has whole types, such as {listed(whole, 3)}, and not their states. Give "
+            "sd.pp.pseudobulk the column of states as groupby=, or leave out level=."
+        )
+    predicted, measured = match_types(predicted, measured, members, complete, notes)
     predicted, measured = share_denominator(predicted, measured, notes)
     for note in notes:
         logger.info(note)
-    in_sample = bulk.uns.get(_slots.PSEUDOBULK, {}).get("in_sample") and bulk.uns.get(key, {}).get("own_signature")
-    made_of = getattr(bulk.uns.get(key, {}).get(_slots.SIGNATURE), "uns", {}).get("input", {})
-    in_sample = in_sample or share_cells(bulk.uns, made_of)
-    colors = signature_colors(bulk.uns.get(key, {}).get(_slots.SIGNATURE))
+    record = bulk.uns.get(key, {})
+    signature = record.get(_slots.SIGNATURE)
+    came_along = bulk.uns.get(_slots.PSEUDOBULK, {}).get("in_sample") and record.get("own_signature")
+    in_sample = came_along or (signature is not None and share_cells(bulk.uns, signature.uns.get("input", {})))
+    colors = signature_colors(signature)
     return replace(agreement(predicted, measured), in_sample=bool(in_sample), notes=tuple(notes), colors=colors)

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from scdeconv import InputError
-from scdeconv._grouping import membership
+from scdeconv._grouping import donor_columns, membership
 
 LABELS = ["CD4", "CD8", "B", "NK/T"]
 
@@ -40,3 +40,8 @@ def test_the_rest_keep_their_names():
 def test_bad_groups(groups, message):
     with pytest.raises(InputError, match=message):
         membership(LABELS, groups)
+
+
+def test_columns_named_as_donors_come_in_order_of_likelihood():
+    obs = pd.DataFrame(columns=["mouse", "Patient ID", "donor_id", "donor_age", "donor", "USUBJID", 7])
+    assert donor_columns(obs) == ["donor", "donor_id", "Patient ID", "USUBJID", "mouse"]
