@@ -33,16 +33,16 @@ WITHOUT = {
     "CD4 and CD8 gates, and unseen states": without_genes("CD4", "CD8"),
     "Leaving out protocol and variable genes": without_genes("excluded", "variable"),
     "The skew": changed(skew=0),
-    "The slope on gene length": changed(length_sd=1e-4),
-    "The Dirichlet prior": changed(concentration=0.1),
+    "The prior among lineages": changed(concentration=0.1),
+    "The prior among siblings": changed(sibling_concentration=0.1),
     "An array's floor": changed(array_floor=0),
     "Foreign RNA": changed(foreign=False),
     "A tumour's claim on unexplained RNA": changed(usually_explained=1e-3),
     "A tumour's claim on its normal lineage": changed(normal_to_tumour=0),
 }
 #: Each is drawn from a third to three times its default, or between these ends.
-SCALED = "floor type_weight sibling_weight gate_weight discount length_sd concentration unseen_state foreign_level"
-SCALED += " foreign_sd tumour_sd content_sd normal_to_tumour degrees_of_freedom array_floor"
+SCALED = "floor type_weight sibling_weight gate_weight discount concentration sibling_concentration unseen_state"
+SCALED += " foreign_level foreign_sd tumour_sd content_sd normal_to_tumour degrees_of_freedom array_floor"
 RANGES = {"contrast_power": (2, 4), "n_errors": (0.5, 2.5), "skew": (0, 0.25), "usually_explained": (0.7, 1)}
 
 

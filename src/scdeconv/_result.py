@@ -31,6 +31,8 @@ class Flag(IntFlag):
     UNEXPLAINED = auto()
     OFF_TISSUE = auto()
     WRONG_REFERENCE = auto()
+    MAY_BE_NORMAL = auto()
+    OTHER_ORGAN = auto()
 
 
 FAILED = Flag.INVALID | Flag.EMPTY | Flag.TOO_FEW_GENES | Flag.CONSTANT | Flag.NO_WEIGHT | Flag.OFF_TISSUE
@@ -48,13 +50,14 @@ _REASONS = {
     Flag.UNEXPLAINED: "it has counts that no mixture explains",
     Flag.OFF_TISSUE: "it is off the tissue",
     Flag.WRONG_REFERENCE: "its slide does not fit the reference",
+    Flag.OTHER_ORGAN: "it has next to none of the working cells of the reference's organ",
 }
 _SUFFIXES = ("", _slots.FIT, _slots.LOWER, _slots.UPPER, _slots.COVARIANCE, _slots.STATES, _slots.WITNESS, _slots.ARMS)
 _RESERVED = (_slots.SIGNATURE, _slots.PSEUDOBULK, _slots.TRUTH, _slots.TRUTH + _slots.RNA, "read", "log1p")
 
 
 def reasons(flags: int, missing_lineages: str = "") -> str:
-    """Put flags into words, apart from missing markers."""
+    """Put flags into words, apart from missing markers and doubt about a tumour."""
     return "; ".join(text.format(missing_lineages) for flag, text in _REASONS.items() if flags & flag)
 
 
@@ -62,11 +65,12 @@ def status(flags: int, missing_lineages: str = "", missing_markers: str = "") ->
     """Give the verdict on a sample, with its reasons."""
     if flags & FAILED:
         return f"failed: {reasons(flags)}"
-    poor = reasons(flags, missing_lineages)
-    return (
-        "; ".join([f"poor fit: {poor}"] * bool(poor) + [f"markers missing: {missing_markers}"] * bool(missing_markers))
-        or "ok"
-    )
+    verdicts = {
+        "poor fit": reasons(flags, missing_lineages),
+        "markers missing": missing_markers,
+        "may be normal tissue": "it shows no gains or losses of chromosome arms" * bool(flags & Flag.MAY_BE_NORMAL),
+    }
+    return "; ".join(f"{verdict}: {why}" for verdict, why in verdicts.items() if why) or "ok"
 
 
 def check_target(adata: AnnData, key: str) -> None:
@@ -111,11 +115,18 @@ def load_intervals(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ends of the intervals of `shares`, which are sums of the stored ones by types x groups `members`."""
     name, variance = key + (_slots.RNA if quantity == "rna" else "") + _slots.COVARIANCE, np.full(shares.shape, np.nan)
-    if name in bulk.obsm and np.isfinite(np.einsum("sii->si", covariance := np.asarray(bulk.obsm[name]))).any():
-        variance = ((np.nan_to_num(covariance) @ members) * members).sum(axis=1)
-        variance[np.isfinite(np.einsum("sii->si", covariance)) @ members == 0] = np.nan
+    if name in bulk.obsm:
+        variance = variance_of_sums(np.asarray(bulk.obsm[name]), members)
     # Format 1 has symmetric intervals, which a large offset gives.
     return bounds(shares, variance, level, _slots.record(bulk, key).get("parameters", {}).get("interval_offset", 1e7))
+
+
+def variance_of_sums(covariance: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Return the variance of each sample's sums by columns x sums `members`, or NaN where no member has one."""
+    known = np.isfinite(np.einsum("sii->si", covariance)) @ members > 0
+    if not known.any():
+        return np.full(known.shape, np.nan)
+    return np.where(known, ((np.nan_to_num(covariance) @ members) * members).sum(axis=1), np.nan)
 
 
 def load_fit(bulk: AnnData, key: str) -> pd.DataFrame:
@@ -126,7 +137,7 @@ def load_fit(bulk: AnnData, key: str) -> pd.DataFrame:
     if "failed" not in table:  # format 1 had only the words
         failed = table["status"].str.startswith("failed")
         table = table.assign(failed=failed, poor_fit=~failed & (table["status"] != "ok"), purity=np.nan)
-    return table
+    return table if "aneuploidy" in table or "purity" not in table else table.assign(aneuploidy=np.nan)
 
 
 def _holds_result(adata: AnnData, key: str) -> bool:

@@ -93,7 +93,7 @@ def components(signature: AnnData, *, states: bool = True) -> AnnData:
             name: np.append(obs[name].to_numpy()[whole], signature.uns[STATES][name].to_numpy()[kept])[order]
             for name in _STATE_COLUMNS[2:]
         }
-        for name, missing in (("lineage", obs.get("lineage", "other")), ("state_abundance", 1.0)):
+        for name, missing in (("lineage", obs.get("lineage", "other")), ("state_abundance", np.nan)):
             if (column := name.removeprefix("state_")) in signature.uns[STATES]:
                 of_types = np.broadcast_to(np.asarray(missing), len(obs))[whole]
                 own[name] = np.append(of_types, signature.uns[STATES][column].to_numpy()[kept])[order]
@@ -121,7 +121,7 @@ def _categories(labels: pd.Series) -> pd.Categorical:
 
 def is_signature(adata: AnnData) -> bool:
     """Tell a signature from other data, and refuse one from a later release."""
-    if "format_version" not in adata.uns or "cell_type" not in adata.obs:
+    if not ({"format_version", "scale"} <= set(adata.uns) and {"cell_type", "source"} <= set(adata.obs)):
         return False
     if (version := int(adata.uns["format_version"])) > FORMAT_VERSION:
         raise InputError(f"This signature has format {version}, and this scdeconv reads {FORMAT_VERSION}. Upgrade it.")

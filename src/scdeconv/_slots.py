@@ -45,7 +45,7 @@ def safe_names(labels: Iterable[object]) -> list[str]:
 def store_table(adata: AnnData, key: str, values: np.ndarray, labels: Iterable[object]) -> None:
     """Put a samples x types table in `obsm[key]`, and its true labels in `uns[key]["labels"]`."""
     labels = [str(label) for label in labels]
-    adata.obsm[key] = pd.DataFrame(values, index=adata.obs_names, columns=safe_names(labels))
+    adata.obsm[key] = pd.DataFrame(values, index=adata.obs_names, columns=safe_names(labels), copy=False)
     adata.uns[key] = {"labels": np.array(labels, dtype=object)}
 
 

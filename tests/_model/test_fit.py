@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 import scdeconv as sd
 from scdeconv._model import fit as kernel
 from scdeconv._model.objective import Design, loss, noise
+from scdeconv._model.prior import Prior
 from scdeconv._model.profiles import Samples
 from scdeconv._model.uncertainty import bounds, normalise
 
@@ -14,10 +15,13 @@ from scdeconv._model.uncertainty import bounds, normalise
 def problem(seed, *, depth=None, background=0.0, missing=0.0):
     rng, n_types, n_genes = np.random.default_rng(seed), 4, 300
     profiles = rng.lognormal(3, 1.8, (n_types, n_genes))
-    log_length, count_scale = rng.normal(0, 0.7, n_genes), rng.lognormal(0, 0.3, n_genes)
+    count_scale = rng.lognormal(0, 0.3, n_genes)
     variance = (profiles * rng.uniform(0, 0.5, (n_types, 1))) ** 2
-    design = Design(profiles, variance, rng.uniform(0.2, 2, n_types), rng.uniform(0.1, 2, n_genes), log_length)
-    values = rng.dirichlet(np.ones(n_types), 2) @ profiles * np.exp(0.2 * log_length + rng.normal(0, 0.5, (2, n_genes)))
+    prior = Prior(
+        rng.uniform(0.2, 4, n_types), np.array([0, 0, 1, 0]), rng.uniform(0.2, 2, 2), np.array([0, 9.0, 0, 1])
+    )
+    design = Design(profiles, variance, rng.uniform(0.1, 2, n_genes), prior)
+    values = rng.dirichlet(np.ones(n_types), 2) @ profiles * rng.lognormal(0, 0.5, (2, n_genes))
     values[:, :3] *= 1000
     if depth:
         values = rng.poisson(values / (depth * count_scale)) * depth * count_scale
@@ -25,22 +29,21 @@ def problem(seed, *, depth=None, background=0.0, missing=0.0):
     return design, Samples(values, np.full(2, background), np.full(2, 7.0), np.full(2, depth or 0.0), count_scale)
 
 
-@pytest.mark.parametrize("skew", [0, 0.125])
+@pytest.mark.parametrize("skew", [-0.25, 0, 0.125])
 @pytest.mark.parametrize("form", [{}, {"depth": 40.0}, {"background": 30.0}, {"missing": 0.2}])
 def test_the_kernel_minimises_the_objective(form, skew):
     design, samples = problem(len(str(form)), **form)
     parameters = sd.Parameters(skew=skew)
     found = kernel.fit(design, samples, parameters, tolerance=1e-9)
     assert found.converged.all()
-    for row, (weights, slope, variance) in enumerate(zip(*found[:3], strict=True)):
-        held = noise(design, samples, row, weights, slope, variance)
+    for row, (weights, variance) in enumerate(zip(*found[:2], strict=True)):
+        held = noise(design, samples, row, weights, variance, parameters)
 
-        def objective(x, row=row, held=held):
-            return loss(design, samples, row, np.exp(x[:-1]), x[-1], held, parameters)
+        def objective(logs, row=row, held=held):
+            return loss(design, samples, row, np.exp(logs), held, parameters)
 
-        best = minimize(objective, np.append(np.log(np.full(4, 0.25)), 0), method="BFGS").x
-        np.testing.assert_allclose(weights, np.exp(best[:-1]), rtol=2e-3, atol=1e-5)
-        assert slope == pytest.approx(best[-1], abs=1e-3)
+        best = minimize(objective, np.log(np.full(4, 0.25)), method="BFGS").x
+        np.testing.assert_allclose(weights, np.exp(best), rtol=2e-3, atol=1e-5)
 
 
 def test_the_variance_is_that_of_the_errors():

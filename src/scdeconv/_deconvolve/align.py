@@ -1,7 +1,7 @@
 """A table's samples and a signature's states, in one unit and over the same genes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +15,30 @@ from scdeconv._deconvolve.options import Options
 from scdeconv._deconvolve.shared import SharedSignature
 from scdeconv._genes import collapse
 from scdeconv._measurement import WHOLE_TRANSCRIPTOME, BulkReader, Measurement, to_linear
+from scdeconv._measurement.table import relative_lengths
 from scdeconv._messages import InputError
-from scdeconv._model.design import StateProfiles, weigh_genes
-from scdeconv._model.profiles import GeneRoles, Samples, background, one_count, per_million
-from scdeconv._priors import NO_LINEAGE, T_CELL
+from scdeconv._model.design import StateFacts, weigh_genes
+from scdeconv._model.parameters import Parameters
+from scdeconv._model.prior import Kinship
+from scdeconv._model.profiles import (
+    GeneRoles,
+    Samples,
+    StateProfiles,
+    background,
+    even_genes,
+    normalise_profiles,
+    one_count,
+    per_million,
+)
+from scdeconv._priors import MALIGNANT, NO_LINEAGE, T_CELL
 from scdeconv._result import Flag
 from scdeconv._signature import CHOSEN
 
 MOST_STATES = 1000
+#: A sample's trend with the genes' traits is read from so many evenly expressed genes. Traits count up to so many SDs.
+TREND_GENES, MOST_TRAIT = 2000, 3.0
+#: A type of a reference that does not say has this many cells, which is enough.
+ASSUMED_CELLS = 1000
 _VALUES_IN_A_BLOCK, _SAMPLES_IN_A_BLOCK = 1_000_000, 64
 
 
@@ -77,6 +93,11 @@ class States:
     genes: np.ndarray
     roles: GeneRoles
     gene_weights: np.ndarray
+    #: The evenly expressed genes among them, strongest first; and genes x their traits, in SDs from the usual.
+    even: np.ndarray
+    traits: np.ndarray
+    facts: StateFacts
+    kinship: Kinship
     #: The labels of the types that are seen; and each state's lineage, and whether it is a tumour's.
     labels: np.ndarray
     lineages: np.ndarray
@@ -98,6 +119,8 @@ class Levels(NamedTuple):
     background: np.ndarray
     one_count: np.ndarray
     total: np.ndarray
+    #: How its logs rise with each of the genes' traits, against the reference.
+    trend: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -108,6 +131,8 @@ class Table:
     shared: SharedSignature
     measurement: Measurement
     options: Options
+    #: The constants that hold on this table's platform.
+    parameters: Parameters
     states: States
     #: What each of the states' genes is multiplied by to allow for its length.
     count_scale: np.ndarray
@@ -119,11 +144,15 @@ class Table:
     def samples(self, block: slice | np.ndarray, genes: np.ndarray) -> Samples:
         """Return some samples in counts per million and the reference's unit, over some of the states' genes."""
         values, count_scale = self.alignment.read(self.rows[block], self.states.genes[genes]), self.count_scale[genes]
-        factor, level, count, _ = (column[block] for column in self.levels)
-        values = (values - level[:, None]) * count_scale * factor[:, None]
+        factor, level, count, _, trend = (column[block] for column in self.levels)
+        if self.measurement.has_background:
+            values = values**self.measurement.array_power - level[:, None]
+        values *= count_scale * factor[:, None]
+        if trend.any():
+            values *= np.exp(-trend @ self.states.traits[genes].T)
         if self.measurement.has_background:
             np.maximum(values + (level * factor)[:, None], 0, out=values)
-        floor = np.full(len(values), self.states.reference.floor(self.options.parameters))
+        floor = np.full(len(values), self.states.reference.floor(self.parameters))
         return Samples(values, level * factor, floor, count * factor, count_scale)
 
     def map(self, function: Callable[[slice], tuple], label: str, width: int = 0) -> list[np.ndarray]:
@@ -136,25 +165,28 @@ def align(
 ) -> list[Table]:
     """Return a table for each of the samples' tissues. None depends on which tissues the other samples are of."""
     alignment = Alignment(reader, shared.types, shared.positions, measurement.unit, options.quantile_map)
-    tables = []
-    for states in [_tissue_states(shared, tissue, options) for tissue in pd.unique(tissues)]:
-        rows = np.flatnonzero(tissues == states.tissue)
-        count_scale = relative_lengths(shared.types.var)[states.genes] ** measurement.length_power
+    parameters, tables = _parameters_on(measurement.platform, options), []
+    lengths = relative_lengths(shared.types.var)
+    for states in [_tissue_states(shared, tissue, measurement, options, parameters) for tissue in pd.unique(tissues)]:
+        rows, count_scale = np.flatnonzero(tissues == states.tissue), lengths[states.genes] ** measurement.length_power
         faults, *levels = _normalise(alignment, rows, states, count_scale, measurement, options)
         usable, unusable = faults == 0, dict(zip(rows[faults > 0], faults[faults > 0], strict=True))
         samples = rows[usable], Levels(*(column[usable] for column in levels)), unusable
-        tables.append(Table(alignment, shared, measurement, options, states, count_scale, *samples))
+        tables.append(Table(alignment, shared, measurement, options, parameters, states, count_scale, *samples))
     return tables
 
 
-def relative_lengths(var: pd.DataFrame) -> np.ndarray:
-    """Return what the bulk's counts of each shared gene grow by, with 1 for a gene of unknown length."""
-    lengths = var["bulk_length"].to_numpy()
-    known = np.isfinite(lengths)
-    return np.where(known, lengths / np.median(lengths[known]), 1) if known.any() else np.ones(len(lengths))
+def _parameters_on(platform: str, options: Options) -> Parameters:
+    given = options.parameters
+    if platform == "other":
+        return given
+    own = {"floor": given.own_floor, "contrast_power": given.own_contrast_power, "usual_variance": given.own_variance}
+    return replace(given, **own, unseen_state=0, foreign=given.foreign and options.unknown)
 
 
-def _tissue_states(shared: SharedSignature, tissue: str, options: Options) -> States:
+def _tissue_states(
+    shared: SharedSignature, tissue: str, measurement: Measurement, options: Options, parameters: Parameters
+) -> States:
     """Keep the tissue's rows and chosen genes, and of those the genes that can be fitted, if they will do."""
     rows, fitted = np.flatnonzero(shared.states["tissue"].to_numpy() == tissue), shared.roles.fitted
     if len(rows) > MOST_STATES:
@@ -176,12 +208,21 @@ def _tissue_states(shared: SharedSignature, tissue: str, options: Options) -> St
             f"of tissue {tissue!r} apart. Give the bulk with all its genes, or build the signature with more."
         )
     profiles, errors = (table[rows].take(genes, axis=1) for table in (shared.profiles, shared.errors))
-    support = obs["n_references"].to_numpy(dtype=float) if "n_references" in obs else np.ones(len(obs))
-    reference = StateProfiles.of(profiles, errors, type_of, is_array=uns["platform"] == "array", support=support)
+    if uns["platform"] == "array":
+        profiles, errors = profiles**measurement.array_power, errors * profiles ** (measurement.array_power - 1)
+    reference = normalise_profiles(profiles, errors, type_of, is_array=uns["platform"] == "array")
     lineages = obs["lineage"].to_numpy(dtype=object) if "lineage" in obs else np.full(len(obs), NO_LINEAGE, object)
-    has_gates = len(set(type_of[lineages == T_CELL])) > 1 or "lineage" not in obs
-    discounted = reference.discounted(options.parameters.discount)
-    weights = weigh_genes(discounted, (roles.cd4 | roles.cd8) & has_gates, options.parameters)
+    is_malignant = np.isin(labels, options.malignant)[type_of]
+    are_of_cells = uns.get("input", {}).get("kind") == "cells" or bool((obs["rna_content"].to_numpy() > 0).any())
+    facts = _state_facts(obs, np.where(is_malignant, MALIGNANT, lineages), type_of, are_of_cells=are_of_cells)
+
+    even = even_genes(reference, options.parameters.floor)
+    traits = _standardise(shared.traits[genes], even[:TREND_GENES], reference.profiles.mean(axis=0))
+    of_nuclei = "nuclei" in obs and obs["nuclei"].to_numpy(dtype=bool).any() and measurement.platform == "other"
+    trust = 1 / (1 + (traits[:, 1] / parameters.nuclear_span) ** 2) if of_nuclei else 1.0
+    gates = (roles.cd4 | roles.cd8) & (len(set(type_of[facts.is_t_cell])) > 1 or "lineage" not in obs)
+    weights, kinship = weigh_genes(reference.discounted(parameters.discount), facts, gates, trust, parameters)
+    is_whole = 2 * len(genes) >= min(WHOLE_TRANSCRIPTOME, len(shared.positions))
     return States(
         tissue,
         obs,
@@ -189,12 +230,40 @@ def _tissue_states(shared: SharedSignature, tissue: str, options: Options) -> St
         genes,
         roles,
         weights,
+        even,
+        traits,
+        facts,
+        kinship,
         labels,
         lineages,
-        is_malignant=np.isin(labels, options.malignant)[type_of],
-        is_whole=2 * len(genes) >= min(WHOLE_TRANSCRIPTOME, len(shared.positions)),
-        are_of_cells=uns.get("input", {}).get("kind") == "cells" or bool((obs["rna_content"].to_numpy() > 0).any()),
+        is_malignant,
+        is_whole,
+        are_of_cells,
     )
+
+
+def _state_facts(obs: pd.DataFrame, lineages: np.ndarray, type_of: np.ndarray, *, are_of_cells: bool) -> StateFacts:
+    """Read what the prior needs. A type of no known lineage is a group of its own."""
+    columns = obs.reindex(columns=["n_cells", "n_references", "abundance", "state_abundance"]).to_numpy(dtype=float)
+    n_cells, support, abundance, own_abundance = columns.T
+    n_cells = np.bincount(type_of, np.nan_to_num(n_cells))[type_of]
+    # A table of means has a row or a few for each type, which are not cells.
+    n_cells = np.where((n_cells > 0) & are_of_cells & (n_cells.max() > 10), n_cells, ASSUMED_CELLS)
+    group = pd.factorize(np.where(lineages == NO_LINEAGE, type_of, lineages))[0]
+    own_abundance = np.nan_to_num(own_abundance, nan=1)
+    abundance = abundance * own_abundance / np.bincount(type_of, own_abundance)[type_of]
+    support = np.nan_to_num(support, nan=1)
+    return StateFacts(group, lineages == T_CELL, n_cells, support / support.max(), abundance)
+
+
+def _standardise(traits: np.ndarray, even: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Return traits in SDs of the `even` genes, with 0 for the typical molecule's and for one that is not known."""
+    known = np.isfinite(traits)
+    if (known[even].sum(axis=0) < 2).all():
+        return np.zeros_like(traits)
+    weights = known * np.minimum(typical, np.quantile(typical, 0.99))[:, None] + 1e-300
+    centred = np.where(known, traits - np.average(np.nan_to_num(traits), weights=weights, axis=0), 0)
+    return np.clip(centred / (centred[even].std(axis=0) + 1e-9), -MOST_TRAIT, MOST_TRAIT)
 
 
 def _normalise(
@@ -206,9 +275,13 @@ def _normalise(
     options: Options,
 ) -> list[np.ndarray]:
     """Read each sample whole, and return its fault or 0, and then its `Levels`."""
-    typical, n_types = states.reference.profiles.mean(axis=0), len(states.labels) + options.adds_malignant
+    typical, n_types = states.reference.profiles.mean(axis=0), len(states.labels) + len(options.added)
     # Two arrays' backgrounds are compared over the same genes.
     on_own_genes = alignment.signature.uns["platform"] == "array" or alignment.quantile_map
+    # A protocol favours genes by their length, introns and GC content. Evenly expressed genes show by how much.
+    even, has_trend = states.even[:TREND_GENES], measurement.platform == "other" and states.is_whole
+    traits = states.traits[even] - states.traits[even].mean(axis=0)
+    regression = traits @ np.linalg.inv(traits.T @ traits + np.eye(3)) * has_trend
 
     def read(block: slice) -> tuple[np.ndarray, ...]:
         values = alignment.reader.linear(rows[block])
@@ -219,10 +292,16 @@ def _normalise(
             np.zeros(len(values)),
         )
         own[faults > 0] = 0
-        level = background(own if on_own_genes else values) * (faults == 0) if measurement.has_background else nothing
-        count = nothing if measurement.has_background else one_count(own)
-        signal = np.maximum(own - level[:, None], 0) if measurement.has_background else own
-        return faults, per_million(signal * count_scale, typical), level, count, np.nansum(values, axis=1)
+        level, count = nothing, nothing if measurement.has_background else one_count(own)
+        if measurement.has_background:
+            level = (background(own if on_own_genes else values) * (faults == 0)) ** measurement.array_power
+            own = np.maximum(own**measurement.array_power - level[:, None], 0)
+        own *= count_scale
+        factor = per_million(own, typical)
+        floor = options.parameters.floor + (count * factor)[:, None]
+        ratios = np.nan_to_num(np.log((own[:, even] * factor[:, None] + floor) / (typical[even] + floor)))
+        trend = np.clip(ratios - ratios.mean(axis=1, keepdims=True), -2, 2) @ regression
+        return faults, factor, level, count, np.nansum(values, axis=1), trend
 
     with np.errstate(invalid="ignore", over="ignore"):
         return _in_blocks(read, len(rows), len(alignment.positions), options.n_jobs, "Reading samples")

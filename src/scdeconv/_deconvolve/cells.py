@@ -1,21 +1,22 @@
 """From the weights of states to shares of the RNA and of the cells."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from scdeconv._deconvolve.align import Table
-from scdeconv._deconvolve.gap import gap_of
 from scdeconv._deconvolve.weights import Weights
+from scdeconv._measurement.thresholds import COMPUTED_MIXTURES
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._model.uncertainty import CellSizes, SizeEvidence, normalise, posterior_sizes
 from scdeconv._priors import MALIGNANT
 
 CellSize: TypeAlias = Literal["auto", "reference"] | Mapping[str, float] | pd.Series
 
-_UNKNOWN_SD = 0.08
+#: The error of the unknown share.
+UNKNOWN_SD = 0.08
 
 
 class Shares(NamedTuple):
@@ -37,23 +38,18 @@ class Fractions(NamedTuple):
 
 def to_cells(table: Table, fitted: Weights) -> Fractions:
     """Turn weights into shares of the RNA, and divide those by RNA per cell."""
-    states = table.states
-    type_of = np.append(states.reference.type_of, len(states.labels) if table.options.adds_malignant else -1)
+    states, n_added = table.states, len(table.options.added)
+    # The last columns are the added types, or else foreign RNA, which is no type.
+    type_of = np.append(states.reference.type_of, len(states.labels) + np.arange(n_added) if n_added else -1)
+    more = (0, len(type_of) - len(states.obs))
     rna = states.reference.factors * states.column("total", 1) * states.column("rna_calibration", 1)
-    rna_of_weight = np.append(rna, np.median(rna))
-    cells_of_weight = rna_of_weight * np.append(states.column("cell_calibration", 1), 1)
-    (own, own_sources), (other, sources) = _cell_sizes(table, is_own=True), _cell_sizes(table, is_own=False)
-    # Profiles of samples mix exactly only in a computer. Real cells have their sizes, even on one platform.
-    (gaps,) = table.map(
-        lambda block: (gap_of(table, block, fitted.mixture[block], 1 if states.are_of_cells else 3),), ""
+    rna_of_weight, (sizes, sources) = np.pad(rna, more, "median"), _cell_sizes(table, more)
+    cells_of_weight = (
+        rna_of_weight * np.pad(states.column("cell_calibration", 1), more, constant_values=1) / np.exp(sizes.log_size)
     )
 
-    def at(gap: np.ndarray) -> CellSizes:
-        return CellSizes(*(a + np.multiply.outer(gap, b - a) for a, b in zip(own, other, strict=True)))
-
     def convert(block: slice) -> tuple[np.ndarray, ...]:
-        log_size, doubt = at(gaps[block])
-        cells = _to_shares(fitted, block, cells_of_weight / np.exp(log_size), doubt, type_of)
+        cells = _to_shares(fitted, block, cells_of_weight, sizes.covariance, type_of)
         rna = _to_shares(fitted, block, rna_of_weight, 0, type_of)
         if "unknown" in fitted.metrics:
             rna = _add_unknown(rna, fitted.metrics["unknown"][block])
@@ -61,7 +57,7 @@ def to_cells(table: Table, fitted: Weights) -> Fractions:
 
     arrays = table.map(convert, "Counting cells", 8 * len(type_of) ** 2)
     cells, rna = Shares(*arrays[: len(arrays) // 2]), Shares(*arrays[len(arrays) // 2 :])
-    return Fractions(cells, rna, at(np.median(gaps)), sources if np.median(gaps) else own_sources)
+    return Fractions(cells, rna, sizes, sources)
 
 
 def check_sizes(cell_size: CellSize, labels: list[str]) -> pd.Series | None:
@@ -75,29 +71,32 @@ def check_sizes(cell_size: CellSize, labels: list[str]) -> pd.Series | None:
     return sizes
 
 
-def _cell_sizes(table: Table, *, is_own: bool) -> tuple[CellSizes, np.ndarray]:
-    """Return the RNA per cell of each state and, last, of a tumour that the reference lacks; and each one's source."""
-    states, choice, parameters = table.states, table.options.cell_size, table.options.parameters
+def _cell_sizes(table: Table, more: tuple[int, int]) -> tuple[CellSizes, np.ndarray]:
+    """Return the RNA per cell of each state and of `more` columns that are sized as a tumour; and each one's source."""
+    states, choice, measurement = table.states, table.options.cell_size, table.measurement
+
+    def padded(values: np.ndarray, last: Any = np.nan) -> np.ndarray:
+        return np.append(values, [last] * more[1])
+
     if isinstance(choice, pd.Series):
-        sizes = np.append(choice[states.labels].to_numpy()[states.reference.type_of], choice.get(MALIGNANT, 1))
+        sizes = padded(choice[states.labels].to_numpy()[states.reference.type_of], choice.get(MALIGNANT, 1))
         return CellSizes.known(sizes), np.full(len(sizes), "given")
     lineages = table.options.priors.lineages
-    lineage = lineages.index.get_indexer(
-        np.append(np.where(states.is_malignant, MALIGNANT, states.lineages), MALIGNANT)
-    )
-    if (lineage[:-1] < 0).all():  # nothing gives a tumour's size a scale
-        lineage[-1] = -1
+    lineage = lineages.index.get_indexer(padded(np.where(states.is_malignant, MALIGNANT, states.lineages), MALIGNANT))
+    if (lineage[: len(states.obs)] < 0).all():  # nothing gives a tumour's size a scale
+        lineage[:] = -1
     prior = (np.append(lineages[name].to_numpy(dtype=float), 1)[lineage] for name in ("rna_content", "sd"))
-    own = (np.append(states.column(name), np.nan) for name in ("rna_content", "n_cells", "rna_content_sd"))
+    own = (padded(states.column(name)) for name in ("rna_content", "n_cells", "rna_content_sd"))
     evidence = SizeEvidence(lineage, *prior, *own)
+    is_own = measurement.platform == "same" and (states.are_of_cells or measurement.scatter < COMPUTED_MIXTURES)
     if (is_own or choice == "reference") and states.are_of_cells:
         # Sums of the reference's kind of cells follow their totals, whatever those mean.
-        totals = np.append(states.column("total", 1) / states.column("depth", 1), np.nan)
+        totals = padded(states.column("total", 1) / states.column("depth", 1))
         evidence = evidence._replace(content=np.where(evidence.content > 0, evidence.content, totals))
     counted, has_prior = evidence.content > 0, lineage >= 0
     if choice == "auto" and not is_own:
         sources = np.array(["none", "reference", "prior", "prior and reference"])[counted + 2 * has_prior]
-        return posterior_sizes(evidence, parameters.content_sd), sources
+        return posterior_sizes(evidence, table.parameters.content_sd), sources
     if not counted.any():
         return CellSizes.known(np.ones(len(counted))), np.full(len(counted), "none")
     return posterior_sizes(evidence, 0), np.where(counted, "reference", np.where(has_prior, "prior", "none"))
@@ -133,7 +132,7 @@ def _add_unknown(shares: Shares, unknown: np.ndarray) -> Shares:
     widened = Shares(shares.states * known, np.column_stack([shares.types * known, unknown]))
     if shares.covariance is None:
         return widened
-    doubt = _UNKNOWN_SD**2 * _outer(np.hstack([-shares.types, np.ones_like(known)]))
+    doubt = UNKNOWN_SD**2 * _outer(np.hstack([-shares.types, np.ones_like(known)]))
     covariance = np.pad(shares.covariance * known[:, :, None] ** 2, ((0, 0), (0, 1), (0, 1))) + doubt
     return widened._replace(covariance=covariance.astype(np.float32))
 

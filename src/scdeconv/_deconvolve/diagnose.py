@@ -4,11 +4,9 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._deconvolve.align import Table
-from scdeconv._deconvolve.gap import gap_of
 from scdeconv._deconvolve.shared import MARKER
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._messages import listed
-from scdeconv._model.design import even_genes
 from scdeconv._model.markers import MARKER_LEVEL, marker_level
 from scdeconv._model.profiles import EXPRESSED_GENES, best
 from scdeconv._result import Flag
@@ -19,9 +17,13 @@ FEWEST_COUNTS = 300
 #: A type needs this share of its markers, by weight, among a sample's genes.
 LEAST_COVERAGE = 0.4
 # Platforms next to never differ by this much on most markers of a lineage.
-_LINEAGE_RATIO = 12
+LINEAGE_RATIO = 12
 # The least share of a sample that its fit should explain, within one platform and between two.
-_LEAST_EXPLAINED = (0.7, 0.25)
+LEAST_EXPLAINED_WITHIN, LEAST_EXPLAINED_BETWEEN = 0.7, 0.25
+#: An organ has at least this share of its RNA from its own working cells.
+LEAST_PARENCHYMA = 0.08
+#: The fit is judged on so many evenly expressed genes, and on twice as many markers.
+JUDGED_GENES = 300
 _INCIDENTAL, _TUMOUR_FAMILIES = "incidental", ("epithelial", "neural")
 _GENES_NAMED, _NAMED_RATIO = 10, 4
 
@@ -34,24 +36,26 @@ def diagnose(table: Table, fitted: Weights) -> dict[str, np.ndarray]:
     lacking = _lacking_lineages(table)
     correlation, rmse, is_shallow = _compare(table, fitted.mixture)
     lineages, uncovered = _find_lineages(table, fitted.mixture, lacking), _uncovered_types(table)
-    (gap,) = table.map(lambda block: (gap_of(table, block, fitted.mixture[block]),), "")
+    least_explained = LEAST_EXPLAINED_WITHIN if table.measurement.platform == "same" else LEAST_EXPLAINED_BETWEEN
+    is_parenchyma = np.nan_to_num(table.states.column("parenchyma")) > 0
     flags = (
         fitted.flags
-        | (fitted.explained < np.interp(gap, (0, 1), _LEAST_EXPLAINED)) * Flag.FOREIGN
+        | (fitted.explained < least_explained) * Flag.FOREIGN
+        | (is_parenchyma.any() & (fitted.mixture @ is_parenchyma < LEAST_PARENCHYMA)) * Flag.OTHER_ORGAN
         | (correlation < LEAST_CORRELATION) * Flag.LOW_CORRELATION
         | is_shallow * Flag.FEW_COUNTS
         | (lineages != "") * Flag.MISSING_LINEAGE
     )
-    unexplained = _name_genes(table, fitted.mixture, flags > 0, lineages, lacking)
+    unexplained = _name_genes(table, fitted.mixture, flags & ~int(Flag.MAY_BE_NORMAL) > 0, lineages, lacking)
     flags = np.where(np.isnan(fitted.mixture[:, 0]), Flag.NO_WEIGHT, flags | (uncovered != "") * Flag.MISSING_MARKERS)
     names = {"unexplained_genes": unexplained, "missing_lineages": lineages, "missing_markers": uncovered}
-    return fitted.metrics | {"flags": flags, "correlation": correlation, "rmse": rmse, "platform_gap": gap} | names
+    return fitted.metrics | {"flags": flags, "correlation": correlation, "rmse": rmse} | names
 
 
 def _compare(table: Table, mixture: np.ndarray) -> list[np.ndarray]:
     """Return the correlation and RMSE over markers and evenly expressed genes, and whether those have few counts."""
     reference, weights = table.states.reference, table.states.gene_weights
-    even = even_genes(reference, table.options.parameters.floor)
+    even = table.states.even[:JUDGED_GENES]
     genes = np.union1d(even, best(weights, 2 * len(even), np.flatnonzero(weights)))
     profiles = reference.profiles[:, genes]
 
@@ -79,7 +83,7 @@ def _agreement(observed: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np
 def _lacking_lineages(table: Table) -> _Lacking:
     states, shared, priors = table.states, table.shared, table.options.priors
     family = dict(zip(priors.lineages.index.tolist(), priors.lineages["family"].tolist(), strict=True))
-    is_tumour = table.options.adds_malignant or states.is_malignant.any()
+    is_tumour = table.options.added or states.is_malignant.any()
     excused, present = {_INCIDENTAL, *(_TUMOUR_FAMILIES if is_tumour else ())}, set(map(family.get, states.lineages))
     place, lacking = np.full(shared.types.n_vars + 1, -1), {}
     place[states.genes] = np.arange(len(states.genes))
@@ -99,11 +103,11 @@ def _find_lineages(table: Table, mixture: np.ndarray, lacking: _Lacking) -> np.n
         return names
     columns, levels = (np.hstack(parts) for parts in zip(*lacking.values(), strict=True))
     factors = 1e6 * min(len(table.shared.positions) / EXPRESSED_GENES, 1) / table.levels.total[:, None]
-    background = table.levels.background[:, None] * factors
+    background = table.levels.background[:, None] ** (1 / table.measurement.array_power) * factors
     (values,) = table.map(
         lambda block: (table.alignment.reader.linear(table.rows[block], columns),), "Checking lineages"
     )
-    expected = np.maximum(_LINEAGE_RATIO * (mixture @ levels + background / 3), 0.7 * MARKER_LEVEL)
+    expected = np.maximum(LINEAGE_RATIO * (mixture @ levels + background / 3), 0.7 * MARKER_LEVEL)
     excess = np.log(np.fmax(values * factors - background, 1) / expected)
     ends = np.cumsum([len(own) for own, _ in lacking.values()])[:-1]
     for lineage, own in zip(lacking, np.split(excess, ends, axis=1), strict=True):

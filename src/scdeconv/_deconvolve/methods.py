@@ -7,13 +7,10 @@ from functools import partial
 import numpy as np
 
 from scdeconv._deconvolve.align import Table
-from scdeconv._deconvolve.gap import gap_of
 from scdeconv._deconvolve.papers import fit_values
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._model.design import build_design
-from scdeconv._model.objective import PLATFORM_VARIANCE
 from scdeconv._model.uncertainty import fit_covariance, profile_error
-from scdeconv._priors import T_CELL
 from scdeconv._result import Flag
 
 
@@ -33,34 +30,23 @@ def fit_robust(table: Table, is_malignant: np.ndarray | None = None) -> Weights:
     """Minimise the loss of `_model/objective.py` for each sample. Tumours have a mask of their own states."""
     from scdeconv._model.fit import fit  # loads numba
 
-    states, parameters = table.states, table.options.parameters
+    states, parameters = table.states, table.parameters
     reference, genes = states.reference.discounted(parameters.discount), np.flatnonzero(states.gene_weights)
-    log_length = np.log(table.shared.types.var["length"].to_numpy()[states.genes])
     design, state_of = build_design(
-        reference, states.gene_weights, states.roles, log_length, states.lineages == T_CELL, is_malignant, parameters
+        reference, states.facts, states.kinship, states.gene_weights, states.roles, is_malignant, parameters
     )
     n_states = len(reference.profiles)
     to_states = np.eye(n_states + 1)[state_of]
-    is_seen = (np.arange(len(state_of)) < n_states) | (state_of == n_states)
 
     def solve(block: slice) -> tuple[np.ndarray, ...]:
-        samples, gap = (
-            table.samples(block, genes),
-            gap_of(table, block, reference.averaging.mean(axis=0, keepdims=True)),
-        )
-        # Only another experiment may have states that the reference lacks.
-        found = fit(design, samples, parameters, active=is_seen | (gap[:, None] > 0.5))
+        samples = table.samples(block, genes)
+        found = fit(design, samples, parameters)
         covariance = to_states.T @ fit_covariance(design, found.weights, found.information, parameters) @ to_states
         n_genes = np.isfinite(samples.values).sum(axis=1)
-        return (
-            found.weights @ to_states,
-            covariance.astype(np.float32),
-            np.maximum(np.minimum(found.variance / PLATFORM_VARIANCE, 1), gap),
-            found.converged,
-            n_genes,
-        )
+        return found.weights @ to_states, covariance.astype(np.float32), found.variance, found.converged, n_genes
 
-    weights, covariance, mismatch, converged, n_genes = table.map(solve, "Deconvolving", 8 * len(state_of) ** 2)
+    weights, covariance, variance, converged, n_genes = table.map(solve, "Deconvolving", 8 * len(state_of) ** 2)
+    mismatch = np.clip(variance / table.options.parameters.usual_variance, table.measurement.platform == "other", 1)
     profile_variance = np.append(reference.averaging @ profile_error(design, n_states), 1)
     explained = weights[:, :-1].sum(axis=1)
     # Weights sum to the explained share of a sample only on a whole, sequenced transcriptome.

@@ -14,10 +14,10 @@ class Options:
     """The arguments of `tl.deconvolve` that its steps need."""
 
     method: str
-    #: The result's columns. They end with the tumour, where that is added to a reference that has none.
+    #: The result's columns. They end with those `added` to the signature's: normal tissue, and then a tumour.
     labels: list[str]
+    added: list[str]
     malignant: list[str]
-    adds_malignant: bool
     #: A mask of the bulk's samples that are known to hold no tumour, if any is.
     normal: np.ndarray | None
     unknown: bool

@@ -5,9 +5,10 @@ from importlib import import_module
 import numpy as np
 
 from scdeconv._core.threads import one_blas_thread
-from scdeconv._deconvolve.align import Table, relative_lengths
+from scdeconv._deconvolve.align import Table
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._measurement import from_linear, to_linear
+from scdeconv._measurement.table import relative_lengths
 from scdeconv._result import Flag
 from scdeconv._signature import CHOSEN
 

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._deconvolve.options import Options
-from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_symbols, match_genes, rna_features
+from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_loci, gene_symbols, match_genes, rna_features
 from scdeconv._measurement import WHOLE_TRANSCRIPTOME, to_linear
 from scdeconv._measurement.table import Yardstick
 from scdeconv._messages import InputError
@@ -34,6 +34,8 @@ class SharedSignature:
     profiles: np.ndarray
     errors: np.ndarray
     roles: GeneRoles
+    #: Genes x what sways their measurement, or NaN: the logs of their length and span, and their share of G and C.
+    traits: np.ndarray
     #: For each of the bulk's genes, which shared gene it is or -1, and its symbol. Each lineage's markers among them.
     positions: np.ndarray
     bulk_symbols: np.ndarray
@@ -43,9 +45,10 @@ class SharedSignature:
 
     def yardstick(self, priors: Priors) -> Yardstick:
         """Return what the bulk is measured against."""
-        lengths, n_markers = self.types.var["bulk_length"].to_numpy(), sum(map(len, self.bulk_markers.values()))
+        n_markers = sum(map(len, self.bulk_markers.values()))
         share = n_markers / max(priors.n_markers, 1)
-        return Yardstick(self.profiles, str(self.types.uns["platform"]), self.positions, lengths, share)
+        states = self.errors, pd.factorize(self.states["profile"].to_numpy())[0], self.roles.fitted
+        return Yardstick(self.profiles, str(self.types.uns["platform"]), *states, self.positions, self.types.var, share)
 
 
 def share_genes(
@@ -106,8 +109,12 @@ def share_genes(
     if STATES in signature.uns and STATES in signature.varm:
         types.uns[STATES] = signature.uns[STATES]
         types.varm[STATES] = take(np.asarray(signature.varm[STATES]).T).T.astype(np.float32)
+    traits = np.full((len(columns), 3), np.nan)
+    traits[:, 0] = np.log(lengths)
+    if (loci := gene_loci(symbols)) is not None:
+        traits[:, 1:] = np.where(loci.traits[columns, 1:2] > 0, loci.traits[columns, 1::-1], np.nan)
     bulk_genes = positions, bulk_symbols, priors.markers(bulk_symbols)
-    return SharedSignature(types, obs, profiles, errors, roles.of(columns), *bulk_genes, match.record)
+    return SharedSignature(types, obs, profiles, errors, roles.of(columns), traits, *bulk_genes, match.record)
 
 
 def mark(signature: AnnData, fitted: np.ndarray | None = None, matched: np.ndarray | bool = True) -> np.ndarray:

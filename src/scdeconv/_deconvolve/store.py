@@ -1,6 +1,8 @@
 """Gather each tissue's answers into one result, and write it with a record of how it came about."""
 
 from dataclasses import asdict
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +19,27 @@ from scdeconv._measurement import BulkReader, spread_rows
 from scdeconv._messages import logger, warn
 from scdeconv._model.profiles import best
 from scdeconv._model.uncertainty import bounds
+from scdeconv._priors import MALIGNANT
 from scdeconv._result import FAILED, status
 
-_NUMBERS = ("correlation", "rmse", "p_value", "unknown", "purity", "platform_gap")
+_NUMBERS = (
+    "correlation",
+    "rmse",
+    "p_value",
+    "unknown",
+    "purity",
+    "purity_lower",
+    "purity_upper",
+    "aneuploidy",
+    "platform_gap",
+)
 _TEXTS = ("unexplained_genes", "missing_lineages", "missing_markers")
 _SIZE_SOURCES = {"given": "given", "prior": "published", "reference": "reference"}
 _WITNESS_GENES = 32
+_MODULES_WITH_CONSTANTS = (
+    "_measurement.thresholds _model.profiles _model.markers _model.design _model.prior _model.uncertainty "
+    "_deconvolve.align _deconvolve.cells _deconvolve.diagnose _deconvolve.unknown"
+)
 
 
 class Answer(NamedTuple):
@@ -42,11 +59,10 @@ def store(
     shares, covariances = _gather_shares(tables, answers, bulk.n_obs)
     fit = _fit_table(tables, answers, bulk.obs_names)
     if options.malignant:
-        fit["purity"] = (
-            pd.DataFrame(shares[""][0][:, np.isin(options.labels, options.malignant)])
-            .sum(axis=1, min_count=1)
-            .to_numpy()
-        )
+        is_malignant, cells = np.isin(options.labels, options.malignant), shares[""][0]
+        fit["purity"] = purity = pd.DataFrame(cells[:, is_malignant]).sum(axis=1, min_count=1).to_numpy()
+        variance = _result.variance_of_sums(covariances[_slots.COVARIANCE], is_malignant[:, None])[:, 0]
+        fit["purity_lower"], fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
     record = _record(tables, answers) | arguments
     record["genes"]["n_used"] = int(fit["n_genes"].max())
     notes, troubles = describe_run(record, *shares[""]), describe_trouble(record, fit, key, "spatial" in bulk.obsm)
@@ -124,7 +140,7 @@ def _spread(parts: list[Any], rows: list[np.ndarray], columns: list[list[int]], 
 
 
 def _labels(table: Table) -> list[str]:
-    return [*table.states.labels, *table.options.labels[-1:] * table.options.adds_malignant]
+    return [*table.states.labels, *table.options.added]
 
 
 def _name_states(tables: list[Table]) -> dict[str, list[str]]:
@@ -146,6 +162,7 @@ def _fit_table(tables: list[Table], answers: list[Answer], samples: pd.Index) ->
     columns |= {name: np.zeros(len(samples), dtype=int) for name in ("flags", "n_genes", "length_power")}
     columns |= {name: np.full(len(samples), "", dtype=object) for name in (*_TEXTS, "tissue")}
     columns["length_power"][:] = tables[0].measurement.length_power
+    columns["platform_gap"][:] = tables[0].measurement.platform == "other"
     for table in tables:
         columns["tissue"][[*table.rows, *table.faults]] = table.states.tissue
         columns["flags"][list(table.faults)] = list(table.faults.values())
@@ -173,16 +190,33 @@ def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
     return tables[0].measurement._asdict() | {
         "method": options.method,
         "parameters": asdict(options.parameters),
+        "constants": {module: dict(numbers) for module, numbers in _fixed_constants().items()},
+        "priors": {"lineages": options.priors.lineages.copy(), "genes": options.priors.genes.copy()},
         "has_lengths": bool(np.isfinite(shared.types.var["bulk_length"].to_numpy()).mean() > 0.5),
         "quantile_map": options.quantile_map,
         "malignant": np.array(options.malignant, dtype=str),
-        "adds_malignant": options.adds_malignant,
+        "adds_malignant": MALIGNANT in options.added,
+        "normal": options.normal is not None,
         "unknown": options.unknown,
         "permutations": options.permutations,
         "cell_size": next((name for word, name in _SIZE_SOURCES.items() if word in sources), "none"),
         "genes": dict(shared.funnel),
         "cell_types": types,
         _slots.SIGNATURE: shared.types,
+    }
+
+
+@cache
+def _fixed_constants() -> dict[str, dict[str, float]]:
+    """Return, by module, the numbers that are no `Parameters`. Reading them off the modules leaves none out."""
+    modules = {
+        name.partition(".")[2]: vars(import_module(f"scdeconv.{name}")) for name in _MODULES_WITH_CONSTANTS.split()
+    }
+    return {
+        module: {
+            name.strip("_"): value for name, value in names.items() if name.isupper() and type(value) in (int, float)
+        }
+        for module, names in modules.items()
     }
 
 

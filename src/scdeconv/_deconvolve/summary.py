@@ -7,10 +7,16 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import listed
+from scdeconv._priors import EPITHELIAL
 from scdeconv._result import Flag, reasons
 
 _ABSENT = 0.005
 _UNITS = {"counts": "read counts", "umi": "UMI counts", "array": "array intensities", "tpm": "TPM", "fpkm": "FPKM"}
+_PLATFORMS = {
+    "same": "Platform: taken as the reference's own (evenly expressed genes scatter by {scatter:.2f}). If these are "
+    "real tissue samples and the reference is single cells, set platform='other'.",
+    "other": "Platform: taken as another than the reference's (evenly expressed genes scatter by {scatter:.2f}).",
+}
 
 
 def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str]) -> list[str]:
@@ -28,8 +34,11 @@ def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str])
         f"signature ({genes['reference_column']}), {genes['n_matched']:,} matched, {genes['n_used']:,} used. "
         f"Least marker coverage: {types['marker_coverage'][lowest]:.0%}, for {labels[lowest]!r}.",
     ]
+    if record["platform"] == "other" and record["signature"].obs.get("nuclei", np.False_).any():
+        lines.append("The reference is of nuclei, so genes with very long or short introns count for less.")
     if not record["has_lengths"] and record["unit"] == "unknown":
         lines.append("These genes have no known lengths. If the values are read counts, give gene_length=.")
+    lines.append(_PLATFORMS[record["platform"]].format(scatter=record["scatter"]))
     if record["cell_size"] == "none":
         lines.append("Nothing is known of these types' RNA per cell, so cell fractions and RNA shares are the same.")
     elif record["cell_size"] != "given":
@@ -62,20 +71,42 @@ def describe_trouble(record: dict[str, Any], fit: pd.DataFrame, key: str, is_sli
     if (failed := fit["failed"].to_numpy()).any():
         why = "; ".join(map(reasons, pd.unique(flags[failed])))
         messages.append(f"No fractions for {listed(fit.index[failed])}, whose rows are NaN: {why}. {see}")
-    if (rows := ~failed & (flags & ~int(Flag.MISSING_MARKERS) > 0)).any():
-        poor = fit[rows]
-        genes = Counter(gene for names in poor["unexplained_genes"] for gene in names.split(", ") if gene)
-        advice = "" if record["unknown"] or len(record["malignant"]) else " For tumours, set malignant=."
-        messages.append(
-            f"{len(poor):,} of {len(fit):,} samples fit poorly ({listed(poor.index, 3)}). In the first, "
-            f"{reasons(poor['flags'].iloc[0], poor['missing_lineages'].iloc[0])}. Unexplained genes: "
-            f"{listed(gene for gene, _ in genes.most_common(8))}. The fractions are shares of the reference's types "
-            f"alone. Add the missing types to it.{advice} {see}"
-        )
+    if (rows := ~failed & (flags & ~int(Flag.MISSING_MARKERS | Flag.MAY_BE_NORMAL) > 0)).any():
+        messages.append(f"{_describe_poor_fits(record, fit[rows], len(fit))} {see}")
     if (rows := flags & Flag.MISSING_MARKERS > 0).any():
         messages.append(
             f"In {rows.sum():,} of {len(fit):,} samples, the bulk lacks most markers of "
             f"{fit['missing_markers'][rows].iloc[0]}, so those fractions are not to be trusted. Give the bulk with "
             f"all its genes. {see}"
         )
+    if (rows := flags & Flag.MAY_BE_NORMAL > 0).any():
+        advice = "" if record["normal"] else " If the table has normal samples, name them as normal=."
+        messages.append(
+            f"{rows.sum():,} of {len(fit):,} samples ({listed(fit.index[rows], 3)}) have a purity, but no sign of "
+            "gained or lost chromosome arms. They may be normal tissue, or tumours that are nearly diploid."
+            f"{advice} {see}"
+        )
     return messages
+
+
+def _describe_poor_fits(record: dict[str, Any], poor: pd.DataFrame, n_samples: int) -> str:
+    """Give one sample's reasons, the genes that no type explains, and only the advice that fits this run."""
+    flags, lineages = poor["flags"].iloc[0], poor["missing_lineages"].iloc[0]
+    genes = Counter(gene for names in poor["unexplained_genes"] for gene in names.split(", ") if gene)
+    sentences = [
+        f"{len(poor):,} of {n_samples:,} samples fit poorly ({listed(poor.index, 3)}).",
+        f"Sample {poor.index[0]!r} {reasons(flags, lineages).removeprefix('it ')}."
+        if reasons(flags).startswith("it ")
+        else f"In sample {poor.index[0]!r}, {reasons(flags, lineages)}.",
+    ]
+    if genes:
+        sentences.append(f"Unexplained genes: {listed(gene for gene, _ in genes.most_common(8))}.")
+    if flags & (Flag.OTHER_ORGAN | Flag.LOW_CORRELATION):
+        sentences.append("Check that the reference is of the samples' species and tissue.")
+    elif flags & (Flag.MISSING_LINEAGE | Flag.FOREIGN):
+        if not len(record["malignant"]):
+            sentences.append("The fractions are shares of the reference's types alone.")
+        sentences.append("Add the missing types to the reference.")
+        if EPITHELIAL in lineages and not len(record["malignant"]) and not record["unknown"]:
+            sentences.append("If the samples are tumours, set malignant=True.")
+    return " ".join(sentences)

@@ -9,7 +9,6 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._deconvolve.align import Table
-from scdeconv._deconvolve.gap import gap_of
 from scdeconv._deconvolve.methods import fit_robust
 from scdeconv._deconvolve.shared import commonest
 from scdeconv._deconvolve.weights import Weights
@@ -58,7 +57,7 @@ def fit_tumours(table: Table) -> Weights:
     """Fit samples that may hold a tumour. One that is added to the reference has the last column, and is epithelial."""
     states, options = table.states, table.options
     own = states.is_malignant
-    if options.adds_malignant:
+    if MALIGNANT in options.added:
         _check_room_for_tumour(table)
     elif not own.any():
         return fit_robust(table)
@@ -68,13 +67,13 @@ def fit_tumours(table: Table) -> Weights:
 
     def gather(block: slice) -> tuple[np.ndarray, np.ndarray]:
         assert fitted.covariance is not None
-        gap, explained = gap_of(table, block, fitted.mixture[block]), fitted.explained[block]
+        gap, explained = np.array(table.measurement.platform == "other", float), fitted.explained[block]
         return gather_tumour(
             fitted.weights[block], fitted.covariance[block], tumour, gap, explained, options.parameters
         )
 
     weights, covariance = table.map(gather, "Finding the tumour", 8 * len(own) ** 2)
-    explained = np.ones(len(weights)) if options.adds_malignant else fitted.explained
+    explained = np.ones(len(weights)) if MALIGNANT in options.added else fitted.explained
     return replace(fitted, weights=weights, covariance=covariance, explained=explained)
 
 

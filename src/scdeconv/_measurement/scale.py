@@ -35,6 +35,8 @@ def resolve_scale(values: Any, declared: str = "auto", *, what: str, log1p: Mapp
         return "linear" if declared == "auto" else declared
     positives = [np.sort(row[row > 0]) for row in rows]
     least, most = float(np.nanmin(rows)), float(np.nanmax(rows))
+    if -1 <= least < 0 and most > LARGEST_LOG:  # counts whose log(x + 1) was corrected for batches
+        rows, least = np.maximum(rows, 0), 0.0
     _refuse_rescaled(rows, positives, least, most, what)
     found = _proven_scale(rows, positives, least, most, what)
     recorded = None if log1p is None or least < 0 else _SCANPY_BASES.get(log1p.get("base"))

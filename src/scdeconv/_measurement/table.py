@@ -11,12 +11,18 @@ from scipy import sparse
 from scdeconv._genes import GeneMap, collapse, gene_lengths, looks_like_probes
 from scdeconv._measurement.scale import are_counts, is_whole, resolve_scale, spread_rows, to_linear
 from scdeconv._measurement.thresholds import (
+    ARRAY_POWER,
     CLEAR_SLOPE,
     ENOUGH_VALUES,
+    EXACT_MIXTURES,
     LEAST_BACKGROUND,
     LEAST_SLOPE_GENES,
+    OTHER_PLATFORM,
     PILOT_SAMPLES,
     READS_SLOPE,
+    SCATTER_BACKGROUNDS,
+    SCATTER_FLOOR,
+    SCATTER_GENES,
     SLOPE_GENES,
     TYPICAL_LENGTH,
     UNFILTERED_GENES,
@@ -24,9 +30,10 @@ from scdeconv._measurement.thresholds import (
     WHOLE_TRANSCRIPTOME,
 )
 from scdeconv._messages import InputError, listed
-from scdeconv._model.profiles import best
+from scdeconv._model.profiles import background, best, even_genes, normalise_profiles, one_count, per_million
 
 Platform = Literal["umi", "counts", "tpm", "fpkm", "array", "unknown"]
+PlatformChoice = Literal["auto", "same", "other"]
 Unit = Literal["auto", "counts", "umi", "tpm", "fpkm", "array"]
 
 
@@ -39,6 +46,11 @@ class Measurement(NamedTuple):
     length_power: int
     #: Whether silent genes have a level above 0. An array's may have been taken off.
     has_background: bool
+    #: The power that an array's intensities are raised to, in the table and in the reference.
+    array_power: float
+    #: "same" if the table was measured as the reference was, or else "other"; and the evidence for that.
+    platform: str
+    scatter: float
 
 
 class Yardstick(NamedTuple):
@@ -47,9 +59,13 @@ class Yardstick(NamedTuple):
     #: Linear states x shared genes, and what they were counted in.
     profiles: np.ndarray
     platform: str
-    #: Which shared gene each of the bulk's is, or -1; and the shared genes' lengths.
+    #: The profiles' standard errors, each state's type, and a mask of the genes that can be compared.
+    errors: np.ndarray
+    type_of: np.ndarray
+    fitted: np.ndarray
+    #: Which shared gene each of the bulk's is, or -1; and the shared genes, with their `bulk_length`.
     positions: np.ndarray
-    lengths: np.ndarray
+    var: pd.DataFrame
     #: The share of all lineages' markers that the bulk has.
     marker_share: float
 
@@ -99,9 +115,11 @@ class BulkReader:
         return np.concatenate(blocks, dtype=np.float64).astype(np.float64, order="C", copy=False)
 
     def linear(self, rows: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
-        """Read ascending rows. Negative values stay, for the caller to refuse."""
+        """Read ascending rows. Negative values stay, for the caller to refuse, unless they are a dented 0."""
         values = self.stored(rows, columns)
         if self.scale == "linear":
+            if np.fmin.reduce(values, axis=None, initial=0) < 0:
+                values[(values < 0) & (values >= -1)] = 0
             return values
         with np.errstate(over="ignore"):
             linear = to_linear(values, self.scale)
@@ -109,16 +127,28 @@ class BulkReader:
 
 
 def measure(
-    reader: BulkReader, var: pd.DataFrame, reference: Yardstick, *, unit: str, gene_map: GeneMap | None
+    reader: BulkReader, var: pd.DataFrame, reference: Yardstick, *, unit: str, platform: str, gene_map: GeneMap | None
 ) -> Measurement:
     """Judge a table by a few of its samples, except in what the user has declared."""
-    has_background = unit == "array"
+    pilot, has_background = _pilot(reader), unit == "array"
     if unit == "auto":
-        pilot = _pilot(reader)
         unit, has_background = _judge_unit(pilot, var, reference, gene_map) if len(pilot) else ("unknown", False)
-    elif unit == "counts" and reference.platform != "counts" and np.isfinite(reference.lengths).mean() <= 0.5:
+    elif (
+        unit == "counts" and reference.platform != "counts" and np.isfinite(reference.var["bulk_length"]).mean() <= 0.5
+    ):
         raise InputError("unit='counts' needs gene lengths, and most of these genes have none. Give gene_length=.")
-    return Measurement(reader.scale, unit, (reference.platform == "counts") - (unit == "counts"), has_background)
+    length_power = (reference.platform == "counts") - (unit == "counts")
+    scatter = _scatter(pilot, reference, length_power, has_background=has_background)
+    if platform == "auto":
+        platform = "other" if scatter > OTHER_PLATFORM else "same"
+    array_power = ARRAY_POWER if scatter > EXACT_MIXTURES else 1.0
+    return Measurement(reader.scale, unit, length_power, has_background, array_power, platform, scatter)
+
+
+def relative_lengths(var: pd.DataFrame) -> np.ndarray:
+    """Return what the reads of each gene grow by, with 1 for a gene of unknown length."""
+    known = np.isfinite(lengths := var["bulk_length"].to_numpy())
+    return np.where(known, lengths / np.median(lengths[known]), 1) if known.any() else np.ones(len(lengths))
 
 
 def is_array(linear: np.ndarray, *, unfiltered: bool = True) -> bool:
@@ -171,8 +201,8 @@ def _judge_unit(
         return "array", has_background
     if not counted and not of_reads:
         return "normalised", False
-    shared = collapse(pilot, reference.positions, len(reference.lengths), "sum")
-    slope = _length_slope(shared, reference.profiles, np.log(reference.lengths))
+    shared = collapse(pilot, reference.positions, len(reference.var), "sum")
+    slope = _length_slope(shared, reference.profiles, np.log(reference.var["bulk_length"].to_numpy()))
     if not counted:
         return "counts" if slope > -READS_SLOPE else "normalised", False
     own_unit, other_unit, away = ("counts", "umi", -slope) if of_reads else ("umi", "counts", slope)
@@ -196,3 +226,38 @@ def _length_slope(samples: np.ndarray, profiles: np.ndarray, log_length: np.ndar
     ratios = pooled / shares[:, genes].mean(axis=0)
     centred, typical = log_length[genes] - log_length[genes].mean(), max(ratios.mean(), 1e-300)
     return float(np.log(np.clip(ratios / typical, 0.05, 20)) @ centred / (centred @ centred))
+
+
+def _scatter(pilot: np.ndarray, reference: Yardstick, length_power: int, *, has_background: bool) -> float:
+    """Return the typical SD of the logs of evenly expressed genes around their fit, beyond counting noise."""
+    genes, is_array = np.flatnonzero(reference.fitted), reference.platform == "array"
+    profiles, errors = (table.take(genes, axis=1) for table in (reference.profiles, reference.errors))
+    states = normalise_profiles(profiles, errors, reference.type_of, is_array=is_array)
+    even = even_genes(states, SCATTER_FLOOR)[:SCATTER_GENES]
+    if not len(pilot):
+        return 0.0
+    shared = collapse(pilot, reference.positions, len(reference.fitted), "max" if has_background else "sum")[:, genes]
+    level = background(shared if is_array else pilot) if has_background else np.zeros(len(pilot))
+    count_scale = relative_lengths(reference.var)[genes] ** length_power
+    signal = np.maximum(shared - level[:, None], 0) * count_scale
+    factor = per_million(signal, states.profiles.mean(axis=0))[:, None]
+    count = 0 if has_background else factor * one_count(shared)[:, None] * count_scale[even]
+    present, profiles = np.isfinite(signal[:, even]), states.profiles[:, even]
+    observed = np.where(present, factor * signal[:, even], 0)
+    base = factor * level[:, None] + SCATTER_FLOOR + SCATTER_BACKGROUNDS * states.background + 2 * count
+
+    # These genes differ little between types, so a rough mixture will do.
+    weights = np.tile(states.averaging.mean(axis=0), (len(pilot), 1))
+    for _ in range(20):
+        inverse = present / (weights @ profiles + base)
+        weights *= ((observed + base) * inverse**2) @ profiles.T / (inverse @ profiles.T + 1e-300)
+    weights *= observed.sum(axis=1, keepdims=True) / (np.vecdot(weights @ profiles, present)[:, None] + 1e-300)
+    fitted = weights @ profiles
+    counting = (fitted * count + weights**2 @ states.errors[:, even] ** 2) / (fitted + base) ** 2
+    undamped = (fitted / (fitted + base)) ** 2  # what the added base leaves of a gene's variance
+    trust = present * undamped / (0.1 + counting) ** 2 + 1e-300
+    residuals = np.log((observed + base) / (fitted + base))
+    residuals -= np.average(residuals, weights=trust, axis=1, keepdims=True)
+    # The cap keeps a few genes that differ between donors from passing for another platform.
+    excess = np.minimum(residuals**2, 0.5 * undamped + 9 * counting) - counting
+    return float(np.median(np.sqrt(np.maximum(np.vecdot(trust, excess), 0) / (np.vecdot(trust, undamped) + 1e-300))))

@@ -24,6 +24,19 @@ UNFILTERED_MARKERS = 0.7
 #: So has one with this many genes, which is more than any tissue expresses.
 UNFILTERED_GENES = 18_000
 
+#: An array's intensity rises more slowly than its gene's RNA. This power of it is nearer to being in proportion.
+ARRAY_POWER = 1.15
+
+# The platform. Its evidence is the SD of the logs of evenly expressed genes around their fit, beyond counting noise.
+#: That is taken over so many genes, with levels under so many per million, or so many times an array's
+#: background, damped.
+SCATTER_GENES, SCATTER_FLOOR, SCATTER_BACKGROUNDS = 300, 7.0, 12.0
+#: It is 0.05 to 0.35 within one experiment, and 0.42 to 0.7 between two.
+OTHER_PLATFORM = 0.38
+#: Under the first, a table is the reference's own profiles, mixed in a computer. Under the second, it may be its
+#: samples mixed so. Real cells have their sizes, even on one platform.
+EXACT_MIXTURES, COMPUTED_MIXTURES = 0.03, 0.12
+
 # The unit.
 #: Against UMIs, reads rise with log gene length at a slope of about 0.6, and other UMIs at 0.
 READS_SLOPE = 0.2

@@ -1,107 +1,77 @@
 """From a reference's profiles to what is fitted: which genes, with what weight, and which components."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from scdeconv._model.markers import MARKER_LEVEL, highest_other
 from scdeconv._model.objective import Design
 from scdeconv._model.parameters import Parameters
-from scdeconv._model.profiles import GeneRoles, background, best, per_million
+from scdeconv._model.prior import Kinship, Prior, cosines, kinship, share_out, stray_penalty
+from scdeconv._model.profiles import GeneRoles, StateProfiles, best
 
-_N_EVEN_GENES, _FEW_GENES = 300, 30
-_FOREIGN_PRIOR = 0.01  # just enough to keep its weight positive
-
-
-@dataclass(frozen=True)
-class StateProfiles:
-    """States x genes in counts per million, less any background. A type with no states is its own only one."""
-
-    profiles: np.ndarray
-    errors: np.ndarray
-    #: What each row was multiplied by, and the mean background that was taken off.
-    factors: np.ndarray
-    background: float
-    #: Each state's type, from 0.
-    type_of: np.ndarray
-    #: How many combined references have each state's type. One that most of them lack is expected to be rare.
-    support: np.ndarray | float = 1.0
-
-    @classmethod
-    def of(
-        cls,
-        profiles: np.ndarray,
-        errors: np.ndarray,
-        type_of: np.ndarray,
-        *,
-        is_array: bool,
-        support: np.ndarray | float = 1.0,
-    ) -> "StateProfiles":
-        """Normalise linear profiles and their standard errors."""
-        level = background(profiles) if is_array else np.zeros(len(profiles))
-        profiles = np.maximum(profiles - level[:, None], 0) if is_array else profiles
-        factors = per_million(profiles)
-        scaled = profiles * factors[:, None], errors * factors[:, None]
-        return cls(*scaled, factors, float(np.mean(level * factors)), type_of, support)
-
-    @property
-    def averaging(self) -> np.ndarray:
-        """Types x states: the matrix that takes the mean of each type's states."""
-        members = self.type_of == np.arange(self.type_of.max() + 1)[:, None]
-        return members / members.sum(axis=1, keepdims=True)
-
-    def floor(self, parameters: Parameters) -> float:
-        """Return the level below which differences do not count. An array's background raises it."""
-        return parameters.floor + parameters.array_floor * self.background
-
-    def discounted(self, counts: float) -> "StateProfiles":
-        """Take up to so many counts off each value that is above the mean of the states."""
-        mean, profiles = self.profiles.mean(axis=0), self.profiles.copy()
-        for row, errors in zip(profiles, self.errors, strict=True):  # a row stays in the cache
-            row -= np.minimum(np.maximum(row - mean, 0), counts * (errors**2 / np.maximum(row, 1e-9)))
-        return replace(self, profiles=profiles)
+#: With less than this many genes' worth of evidence, the prior is weakened and foreign RNA is not fitted.
+FEW_GENES = 30
+#: Types are compared over this many of the genes that differ most.
+LIKENESS_GENES = 600
+#: Just enough to keep the weight of foreign RNA positive.
+FOREIGN_PRIOR = 0.01
+#: A CD8 state that is this much like a CD4 state, but for the gates, is naive.
+NAIVE_LIKENESS = 0.9
 
 
-def weigh_genes(reference: StateProfiles, gates: np.ndarray, parameters: Parameters) -> np.ndarray:
-    """Return each gene's weight, or 0. They sum to the number of equal genes that would tell as much."""
-    averaging = reference.averaging.astype(np.float32)
-    levels = averaging @ reference.profiles.astype(np.float32)
-    margin = parameters.n_errors * np.sqrt(averaging**2 @ reference.errors.astype(np.float32) ** 2)
-    floor = reference.floor(parameters)
+class StateFacts(NamedTuple):
+    """What is known of each state beside its profile."""
+
+    #: Equal numbers mark one lineage, from 0.
+    group: np.ndarray
+    is_t_cell: np.ndarray
+    #: The cells of its type; and how many combined references have that type, as a share of the most.
+    n_cells: np.ndarray
+    support: np.ndarray
+    #: Its usual share in its tissue, or NaN.
+    abundance: np.ndarray
+
+
+def weigh_genes(
+    reference: StateProfiles, facts: StateFacts, gates: np.ndarray, trust: np.ndarray | float, parameters: Parameters
+) -> tuple[np.ndarray, Kinship]:
+    """Return each gene's weight or 0, and the types' kinship.
+
+    The weights sum to the number of equal genes that would tell as much. `trust` multiplies them.
+    """
+    averaging, floor = reference.averaging.astype(np.float32), reference.floor(parameters)
+    levels, variance = (
+        averaging @ reference.profiles.astype(np.float32),
+        averaging**2 @ reference.errors.astype(np.float32) ** 2,
+    )
+    margin = parameters.n_errors * np.sqrt(variance)
     low, high = np.log(np.maximum(levels - margin, 0) + floor), np.log(levels + margin + floor)
 
-    def by_contrast(contrasts: np.ndarray) -> np.ndarray:
+    def by_contrast(contrasts: np.ndarray, parts: np.ndarray | float = 1.0) -> np.ndarray:
         strength = np.maximum(contrasts, 1e-3) ** parameters.contrast_power
-        weights = strength.sum(axis=1, dtype=float) ** -0.5 @ strength  # types with faint markers partly catch up
+        weights = (parts * strength.sum(axis=1, dtype=float) ** -0.5) @ strength  # faint markers partly catch up
         return weights / weights.sum()
 
-    weights = (
-        by_contrast(low.max(axis=0, keepdims=True) - high.min(axis=0))
-        + parameters.type_weight * by_contrast(low - np.sort(high, axis=0)[(len(high) - 1) // 2])
-        + parameters.sibling_weight * by_contrast(low - highest_other(high))
-    )
+    weights = by_contrast(low.max(axis=0, keepdims=True) - high.min(axis=0))
+    top = best(weights, LIKENESS_GENES, np.arange(len(weights)))
+    kin = kinship(cosines(levels[:, top], variance[:, top], weights[top], floor), reference.averaging @ facts.n_cells)
+    weights += parameters.type_weight * by_contrast(low - _weighted_median(high, kin.parts), kin.parts)
+    weights += parameters.sibling_weight * by_contrast(low - highest_other(high), kin.parts)
+    weights *= trust
     peak, kept = levels.max(axis=0), np.zeros(len(weights))
     chosen = best(weights, parameters.n_genes, np.flatnonzero(peak > 0))
     kept[chosen] = weights[chosen] / weights[chosen].sum()
     kept[gates & (peak > 2 * floor)] += parameters.gate_weight
-    return kept * kept.sum() / (kept @ kept)
-
-
-def even_genes(reference: StateProfiles, floor: float) -> np.ndarray:
-    """Return strong genes that all types express about equally. Their scatter in a sample is the platform's."""
-    levels = reference.averaging @ reference.profiles
-    mean = levels.mean(axis=0)
-    expressed = np.flatnonzero(mean >= min(floor, np.median(mean)))
-    even = best(-levels.std(axis=0) / (mean + 1e-9), max(len(expressed) // 3, 1), expressed)
-    return np.sort(best(mean, _N_EVEN_GENES, even))
+    return kept * kept.sum() / (kept @ kept), kin
 
 
 def build_design(
     reference: StateProfiles,
+    facts: StateFacts,
+    kin: Kinship,
     weights: np.ndarray,
     roles: GeneRoles,
-    log_length: np.ndarray,
-    is_t_cell: np.ndarray,
     is_malignant: np.ndarray | None,
     parameters: Parameters,
 ) -> tuple[Design, np.ndarray]:
@@ -110,47 +80,69 @@ def build_design(
     After the reference's states come T cell states that it may lack, and last foreign RNA, which counts as one more.
     `is_malignant` is `None` unless the samples are tumours.
     """
-    genes, averaging = np.flatnonzero(weights), reference.averaging
-    levels, weights, n_states = averaging @ reference.profiles, weights[genes], len(reference.profiles)
+    genes, averaging, type_of = np.flatnonzero(weights), reference.averaging, reference.type_of
+    levels, weights, roles = averaging @ reference.profiles, weights[genes], roles.of(genes)
     profiles, variance = reference.profiles[:, genes], reference.errors[:, genes] ** 2
-    # The prior must not outweigh a handful of genes, nor can those also tell foreign RNA.
-    concentration = parameters.concentration * min(1, (weights.sum() / _FEW_GENES) ** 2)
-    has_foreign = (parameters.foreign and len(genes) >= _FEW_GENES) or is_malignant is not None
-    prior = concentration * averaging.mean(axis=0) * reference.support / np.max(reference.support)
     sd = parameters.foreign_sd if is_malignant is None else parameters.tumour_sd
     if is_malignant is not None:
         variance[is_malignant] += (sd * profiles[is_malignant]) ** 2
 
-    helpers, nearest, twins = _cd8_twins(profiles, weights, roles.of(genes), is_t_cell & (parameters.unseen_state > 0))
     # A foreign cell has what most types share, a trace of all else, and may have any gene as they do on average.
+    has_foreign = (parameters.foreign and len(genes) >= FEW_GENES) or is_malignant is not None
     generic = np.sort(levels, axis=0)[(len(levels) - 1) // 4] + parameters.foreign_level
     generic *= levels.sum(axis=1).mean() / generic.sum() * has_foreign
-    spread = sd * (levels[:, genes].mean(axis=0) + parameters.foreign_level) * generic.any()
-    foreign_prior = _FOREIGN_PRIOR if is_malignant is None else concentration / max(len(levels), 10)
+    spread = sd * (levels[:, genes].mean(axis=0) + parameters.foreign_level) * has_foreign
 
-    known = np.isfinite(log_length := log_length[genes])
-    centre = np.average(log_length[known], weights=weights[known]) if known.any() else 0
+    cd8 = facts.is_t_cell * (profiles[:, roles.cd8].min(axis=1) if roles.cd8.any() else 0)
+    is_cd8 = cd8 >= max(cd8.max() / 2, MARKER_LEVEL)
+    helpers, nearest, twins = _cd8_twins(profiles, weights, roles, facts.is_t_cell & ~is_cd8, is_cd8, parameters)
+    # Stated shares count where a whole lineage has them.
+    is_stated = np.bincount(facts.group, np.isnan(facts.abundance))[facts.group] == 0
+    parts = kin.parts @ averaging * facts.support
+    usual = np.where(is_stated, facts.abundance / parts, np.where(is_cd8, 1 / parameters.cd4_to_cd8, 1))
+    within, between = share_out(parts, usual, facts.group, parameters)
+    penalty = stray_penalty(kin.likeness, averaging @ facts.n_cells, parameters)[type_of]
+    strength = min(1, (weights.sum() / FEW_GENES) ** 2)  # the prior must not outweigh a handful of genes
+    foreign = FOREIGN_PRIOR if is_malignant is None else 2 * strength * parameters.concentration / max(len(levels), 10)
+    prior = Prior(
+        within=np.append(strength * np.append(within, parameters.unseen_state * within[helpers]), foreign),
+        group=np.concatenate([facts.group, facts.group[helpers], [len(between)]]),
+        between=np.append(strength * between, foreign),
+        penalty=np.concatenate([penalty, penalty[helpers], [0]]),
+    )
     design = Design(
         profiles=np.ascontiguousarray(np.vstack([profiles, twins, generic[genes]])),
         variance=np.ascontiguousarray(np.vstack([variance, variance[helpers], spread**2])),
-        prior=np.concatenate([prior, parameters.unseen_state * prior[helpers], [foreign_prior]]),
         gene_weight=weights,
-        log_length=np.where(known, log_length - centre, 0),
+        prior=prior,
     )
-    return design, np.concatenate([np.arange(n_states), nearest, [n_states]])
+    return design, np.concatenate([np.arange(len(profiles)), nearest, [len(profiles)]])
 
 
 def _cd8_twins(
-    profiles: np.ndarray, weights: np.ndarray, roles: GeneRoles, is_t_cell: np.ndarray
+    profiles: np.ndarray,
+    weights: np.ndarray,
+    roles: GeneRoles,
+    is_cd4: np.ndarray,
+    is_cd8: np.ndarray,
+    parameters: Parameters,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Copy each CD4 state with the gate genes of the nearest CD8 one. Return the two states, and the copies.
 
     Most references have only effector CD8 T cells, so naive ones would otherwise be counted as CD4.
     """
-    cd8 = is_t_cell * (profiles[:, roles.cd8].min(axis=1) if roles.cd8.any() else 0)
-    is_cytotoxic = cd8 >= max(cd8.max() / 2, MARKER_LEVEL)
-    cytotoxic, helpers = np.flatnonzero(is_cytotoxic), np.flatnonzero(is_t_cell & ~is_cytotoxic & is_cytotoxic.any())
+    cytotoxic, helpers = np.flatnonzero(is_cd8), np.flatnonzero(is_cd4 & is_cd8.any() & (parameters.unseen_state > 0))
     logs, twins = np.log(profiles + 10), profiles[helpers]
     nearest = cytotoxic[[np.argmin((logs[cytotoxic] - logs[helper]) ** 2 @ weights) for helper in helpers]]
     twins[:, roles.cd4 | roles.cd8] = profiles[nearest][:, roles.cd4 | roles.cd8]
-    return helpers, nearest, twins
+    rows = np.vstack([profiles, twins])
+    likeness = cosines(rows, 0 * rows, weights, parameters.floor)[len(profiles) :, cytotoxic]
+    needed = slice(0 if (likeness > NAIVE_LIKENESS).any() else None)
+    return helpers[needed], nearest[needed], twins[needed]
+
+
+def _weighted_median(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each column's median, with the rows counted in proportion to `weights`, to within a twelfth."""
+    counts = np.diff(np.rint(np.append(0, weights.cumsum()) * max(len(rows), 13) / weights.sum())).astype(int)
+    repeated = np.ascontiguousarray(np.repeat(rows, counts, axis=0).T)
+    return np.sort(repeated, axis=1)[:, (repeated.shape[1] - 1) // 2]

@@ -9,8 +9,12 @@ _POSITIVE = (
     "floor",
     "n_genes",
     "degrees_of_freedom",
-    "length_sd",
     "concentration",
+    "sibling_concentration",
+    "cd4_to_cd8",
+    "usual_variance",
+    "own_floor",
+    "own_variance",
     "usually_explained",
     "interval_offset",
 )
@@ -47,15 +51,22 @@ class Parameters:
     gate_weight: float = 0.006
     #: Counts taken off a profile where it stands out, since genes are chosen where chance ran high.
     discount: float = 0.5
+    #: Nuclei hold introns, so against them a gene counts half if its span is this many SDs from the usual.
+    nuclear_span: float = 1.25
 
     #: The Box-Cox power of the errors. A marker is more often lost in another experiment than gained.
     skew: float = 0.125
     #: Student's t needs only to disarm the few genes that are wholly foreign.
     degrees_of_freedom: float = 50.0
-    #: The prior SD of the slope on log gene length, which differs between protocols even in one unit.
-    length_sd: float = 0.3
-    #: The total of the Dirichlet prior, which is spread evenly over the types. It steadies siblings.
-    concentration: float = 12.0
+    #: The variance of a gene's log between two platforms. The prior fades where a sample has less.
+    usual_variance: float = 0.3
+    #: The pseudo-counts of the prior that are shared among the lineages; and those among each lineage's states.
+    concentration: float = 6.0
+    sibling_concentration: float = 5.0
+    #: Most people have about two CD4 T cells for each CD8 one.
+    cd4_to_cd8: float = 2.0
+    #: A label with fewer cells than about this yields to a like one with more.
+    few_cells: float = 28.0
     #: The prior weight of a T cell state under the other gate (naive CD8, say), against one that was seen.
     unseen_state: float = 0.1
     #: What a foreign cell has of any gene, beyond what most of the reference's types share.
@@ -67,9 +78,11 @@ class Parameters:
     #: Whether to fit foreign RNA, so that it is not taken for the type with the fewest markers.
     foreign: bool = True
 
-    #: The scatter of evenly expressed genes is under the first within one platform, and over the second between two.
-    same_platform: float = 0.33
-    other_platform: float = 0.42
+    #: On the reference's own platform, weak genes and small contrasts carry over, and only donors differ. These then
+    #: stand in for `floor`, `contrast_power` and `usual_variance`, and no unseen state or foreign RNA is fitted.
+    own_floor: float = 1.0
+    own_contrast_power: float = 2.0
+    own_variance: float = 0.03
     #: How far a reference's UMIs per cell are from RNA per cell, as another platform sees it.
     content_sd: float = 0.5
 
@@ -90,9 +103,9 @@ class Parameters:
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
             value = getattr(self, name)
-            if not isfinite(value) or value < 0 or (value == 0 and name in _POSITIVE):
+            if not isfinite(value) or (value < 0 and name != "skew") or (value == 0 and name in _POSITIVE):
                 raise InputError(
                     f"The parameter {name} is {value!r}. It must be {'>' if name in _POSITIVE else '>='} 0."
                 )
-        if self.other_platform <= self.same_platform or self.skew > 0.3:
-            raise InputError("Keep other_platform above same_platform, and skew at most 0.3.")
+        if not -0.5 <= self.skew <= 0.3:
+            raise InputError(f"The parameter skew is {self.skew!r}. Keep it between -0.5 and 0.3.")

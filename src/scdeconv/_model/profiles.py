@@ -1,8 +1,11 @@
 """Profiles and samples normalised to counts per million, in a way that a few huge genes cannot sway."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+
+from scdeconv._model.parameters import Parameters
 
 #: With fewer genes than this, a table is a panel or a choice of markers.
 WHOLE_TRANSCRIPTOME = 5000
@@ -35,6 +38,59 @@ class Samples(NamedTuple):
     one_count: np.ndarray
     #: For each gene: what its counts were multiplied by to allow for its length.
     count_scale: np.ndarray
+
+
+@dataclass(frozen=True)
+class StateProfiles:
+    """States x genes in counts per million, less any background. A type with no states is its own only one."""
+
+    profiles: np.ndarray
+    errors: np.ndarray
+    #: What each row was multiplied by, and the mean background that was taken off.
+    factors: np.ndarray
+    background: float
+    #: Each state's type, from 0.
+    type_of: np.ndarray
+
+    @property
+    def averaging(self) -> np.ndarray:
+        """Types x states: the matrix that takes the mean of each type's states."""
+        members = self.type_of == np.arange(self.type_of.max() + 1)[:, None]
+        return members / members.sum(axis=1, keepdims=True)
+
+    def floor(self, parameters: Parameters) -> float:
+        """Return the level below which differences do not count. An array's background raises it."""
+        return parameters.floor + parameters.array_floor * self.background
+
+    def discounted(self, counts: float) -> "StateProfiles":
+        """Take up to so many counts off each value that is above the mean of the states."""
+        mean, profiles = self.profiles.mean(axis=0), self.profiles.copy()
+        for row, errors in zip(profiles, self.errors, strict=True):  # a row stays in the cache
+            row -= np.minimum(np.maximum(row - mean, 0), counts * (errors**2 / np.maximum(row, 1e-9)))
+        return replace(self, profiles=profiles)
+
+
+def normalise_profiles(
+    profiles: np.ndarray, errors: np.ndarray, type_of: np.ndarray, *, is_array: bool
+) -> StateProfiles:
+    """Bring linear profiles and their standard errors to counts per million."""
+    level = background(profiles) if is_array else np.zeros(len(profiles))
+    profiles = np.maximum(profiles - level[:, None], 0) if is_array else profiles
+    factors = per_million(profiles)
+    scaled = profiles * factors[:, None], errors * factors[:, None]
+    return StateProfiles(*scaled, factors, float(np.mean(level * factors)), type_of)
+
+
+def even_genes(reference: StateProfiles, floor: float) -> np.ndarray:
+    """Return the third of the expressed genes that differ least between types, strongest first.
+
+    Whatever the mixture, they should be as in the reference. So they show what the platform did to a sample.
+    """
+    levels = reference.averaging @ reference.profiles
+    mean = levels.mean(axis=0)
+    expressed = np.flatnonzero(mean >= min(floor, np.median(mean)))
+    even = best(-levels.std(axis=0) / (mean + 1e-9), max(len(expressed) // 3, 1), expressed)
+    return best(mean, len(even), even)
 
 
 def per_million(rows: np.ndarray, typical: np.ndarray | None = None) -> np.ndarray:

@@ -9,10 +9,10 @@ from scdeconv._messages import InputError
 from scdeconv._model.objective import Design
 from scdeconv._model.parameters import Parameters
 
-# The SD of the log of RNA per cell: among one type's cells, between donors, and among types of unknown lineage.
-_CELL_SD, _DONOR_SD, _ANY_TYPE_SD = 0.5, 0.07, 1.2
-# Doubt about a size that nothing speaks of would otherwise swamp what the genes say.
-_MOST_DOUBT = 0.4
+#: The SD of the log of RNA per cell: among one type's cells, between donors, and among types of unknown lineage.
+CELL_SD, DONOR_SD, ANY_TYPE_SD = 0.5, 0.07, 1.2
+#: Doubt about a size that nothing speaks of would otherwise swamp what the genes say.
+MOST_DOUBT = 0.4
 
 
 class CellSizes(NamedTuple):
@@ -24,7 +24,7 @@ class CellSizes(NamedTuple):
     @classmethod
     def known(cls, sizes: np.ndarray) -> "CellSizes":
         """Take sizes as they are. They still differ between donors."""
-        return cls(np.log(sizes), _DONOR_SD**2 * np.eye(len(sizes)))
+        return cls(np.log(sizes), DONOR_SD**2 * np.eye(len(sizes)))
 
 
 class SizeEvidence(NamedTuple):
@@ -48,20 +48,20 @@ def posterior_sizes(evidence: SizeEvidence, content_sd: float) -> CellSizes:
     has_prior, seen = evidence.lineage >= 0, evidence.content > 0
     mean = np.log(evidence.prior)
     mean = np.where(has_prior, mean, mean[has_prior].mean() if has_prior.any() else 0)
-    sd = np.where(has_prior, evidence.prior_sd, _ANY_TYPE_SD if seen.any() else _MOST_DOUBT)
+    sd = np.where(has_prior, evidence.prior_sd, ANY_TYPE_SD if seen.any() else MOST_DOUBT)
     related = ((evidence.lineage[:, None] == evidence.lineage) & has_prior) | np.eye(len(sd), dtype=bool)
     # Half of a lineage's doubt is common to its types, and half is each one's own.
-    covariance = (related + np.eye(len(sd))) / 2 * np.outer(sd, sd) + _DONOR_SD**2 * np.eye(len(sd))
+    covariance = (related + np.eye(len(sd))) / 2 * np.outer(sd, sd) + DONOR_SD**2 * np.eye(len(sd))
     if seen.any():
-        sampling = np.where(evidence.n_cells > 1, _CELL_SD**2 / np.maximum(evidence.n_cells, 1), 0)
+        sampling = np.where(evidence.n_cells > 1, CELL_SD**2 / np.maximum(evidence.n_cells, 1), 0)
         noise = content_sd**2 + sampling * (content_sd > 0) + np.nan_to_num(evidence.content_sd) ** 2
         precision = np.linalg.inv(covariance[np.ix_(seen, seen)] + np.diag(noise[seen] + 1e-9))
         difference, towards = np.log(evidence.content[seen]) - mean[seen], precision.sum(axis=0)
         depth = towards @ difference / towards.sum()
         gain = covariance[:, seen] @ (precision - np.outer(towards, towards) / towards.sum())
         mean, covariance = mean + depth + gain @ difference, covariance - gain @ covariance[seen]
-    tame = np.minimum(1, _MOST_DOUBT / np.sqrt(np.maximum(covariance.diagonal(), 1e-12)))
-    return CellSizes(mean, covariance * np.outer(tame, tame) + _DONOR_SD**2 * np.eye(len(sd)))
+    tame = np.minimum(1, MOST_DOUBT / np.sqrt(np.maximum(covariance.diagonal(), 1e-12)))
+    return CellSizes(mean, covariance * np.outer(tame, tame) + DONOR_SD**2 * np.eye(len(sd)))
 
 
 def fit_covariance(design: Design, weights: np.ndarray, information: np.ndarray, parameters: Parameters) -> np.ndarray:
@@ -69,9 +69,8 @@ def fit_covariance(design: Design, weights: np.ndarray, information: np.ndarray,
     precision = np.tril(information) + np.tril(information, -1).mT
     # Where genes say nothing, a weight is known to within itself, or a few per cent if it is near 0.
     blind = weights + parameters.interval_offset * weights.sum(axis=1, keepdims=True)
-    priors = np.where(weights > 0, np.maximum(design.prior, 1) / blind**2, 1e30)
-    np.einsum("sii->si", precision)[:] += np.pad(priors, ((0, 0), (0, 1)), constant_values=parameters.length_sd**-2)
-    return np.linalg.inv(precision)[:, :-1, :-1]
+    np.einsum("sii->si", precision)[:] += np.maximum(design.prior.within / 2, 1) / blind**2
+    return np.linalg.inv(precision)
 
 
 def profile_error(design: Design, n_states: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from scdeconv._model.markers import read_lineages
 from scdeconv._model.profiles import GeneRoles
 
 NO_LINEAGE, MALIGNANT, T_CELL, EPITHELIAL = "other", "malignant", "T cell", "epithelial cell"
+NORMAL = "normal tissue"
 _ROLES = ("excluded", "variable", "CD4", "CD8")
 _COLUMNS = {"lineages": ["family", "rna_content", "sd", "markers"], "genes": ["role", "symbols", "pattern"]}
 _LEAST_MARKERS = 3

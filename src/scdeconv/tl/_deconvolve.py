@@ -1,7 +1,7 @@
 """Cell-type fractions of bulk samples."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import get_args
@@ -18,15 +18,16 @@ from scdeconv._deconvolve.methods import METHODS, Estimator, fit_robust
 from scdeconv._deconvolve.options import Options
 from scdeconv._deconvolve.shared import share_genes
 from scdeconv._deconvolve.store import Answer, store
-from scdeconv._deconvolve.tumour import fit_tumours, malignant_labels
+from scdeconv._deconvolve.tumour import fit_tumours, malignant_labels, normal_mask
 from scdeconv._deconvolve.unknown import fit_with_unknown
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._genes import GeneMap
 from scdeconv._measurement import BulkReader, Scale, Unit, measure
-from scdeconv._messages import InputError, check_choice, listed
+from scdeconv._measurement.table import PlatformChoice
+from scdeconv._messages import InputError, check_choice, listed, warn
 from scdeconv._model import Method
 from scdeconv._model.parameters import Parameters
-from scdeconv._priors import Priors
+from scdeconv._priors import NORMAL, Priors
 from scdeconv._signature import find_tissue, for_tissue
 from scdeconv.datasets import SignatureSource, find_signature
 
@@ -43,10 +44,12 @@ def deconvolve(
     tissue: str | None = None,
     scale: Scale = "auto",
     unit: Unit = "auto",
+    platform: PlatformChoice = "auto",
     gene_length: str | os.PathLike[str] | pd.Series | Mapping[str, float] | None = None,
     gene_map: GeneMap | None = None,
     quantile_map: bool | None = None,
     malignant: bool | str | Iterable[str] | None = None,
+    normal: str | Sequence[bool] | np.ndarray | pd.Series | None = None,
     unknown: bool = False,
     cell_size: CellSize = "auto",
     priors: Priors | None = None,
@@ -60,7 +63,8 @@ def deconvolve(
 ) -> AnnData | None:
     """Estimate the fraction of each cell type in each bulk sample.
 
-    A sample's answer depends on neither the other samples, the order of the genes nor the number of threads.
+    How the table was measured is decided once, from a few of its samples. Given that, a sample's answer depends on
+    neither the other samples, the order of the genes nor the number of threads. Only `normal=` lets others in.
 
     Parameters
     ----------
@@ -79,6 +83,9 @@ def deconvolve(
     unit
         `"counts"` are reads of whole transcripts, which are divided by gene length; `"umi"` also stands for 3' tags.
         By default, the values decide, once for the whole table.
+    platform
+        `"same"` if the samples were measured as the reference was, as sums of its own kind of cells are, and
+        `"other"` for real tissue against single cells. By default, the values decide, once for the whole table.
     gene_length
         A column of `bulk.var`, a Series or dict, or a path. By default `bulk.var["length"]`, or else the built-in
         lengths for human and mouse.
@@ -91,6 +98,9 @@ def deconvolve(
         has no such cells, which adds the type `"malignant"`. Fractions are then of all cells, and
         :func:`scdeconv.get.fit` has the purity. By default, those that a reference from the catalogue marks; `False`
         turns that off.
+    normal
+        The samples that are known to hold no tumour: a mask, or the name of a boolean column of `obs`. They teach what
+        this organ's normal cells are, whose share is then the type `"normal tissue"`.
     unknown
         Estimate the share of RNA that the reference cannot explain. It needs a signature with all its genes, and
         arrays need an array reference.
@@ -140,7 +150,7 @@ def deconvolve(
     >>> sd.get.fractions(bulk).sum(axis=1).round(6).tolist()
     [1.0, 1.0, 1.0, 1.0]
     """
-    _check_bulk(bulk, key_added, unit)
+    _check_bulk(bulk, key_added, unit, platform)
     arguments = {"own_signature": signature is None or signature is bulk.uns.get(_slots.SIGNATURE)}
     arguments |= {} if layer is None else {"layer": layer}
     signature = find_signature(signature, bulk)
@@ -150,6 +160,7 @@ def deconvolve(
         tissues,
         method,
         malignant,
+        normal_mask(bulk, normal),
         unknown,
         cell_size,
         quantile_map,
@@ -164,7 +175,9 @@ def deconvolve(
         signature, bulk, tissues, options, with_states=estimator.fits_states, gene_map=gene_map, gene_length=gene_length
     )
 
-    measurement = measure(values, bulk.var, shared.yardstick(options.priors), unit=unit, gene_map=gene_map)
+    measurement = measure(
+        values, bulk.var, shared.yardstick(options.priors), unit=unit, platform=platform, gene_map=gene_map
+    )
     tables, answers = align(values, shared, tissues, measurement, options), []
     for table in (table for table in tables if len(table.rows)):
         weights = _fit(estimator, table)
@@ -186,7 +199,7 @@ def _fit(estimator: Estimator, table: Table) -> Weights:
     return replace(fitted, metrics=with_unknown.metrics | fitted.metrics)
 
 
-def _check_bulk(bulk: AnnData, key: str, unit: str) -> None:
+def _check_bulk(bulk: AnnData, key: str, unit: str, platform: str) -> None:
     """Refuse what is no table of samples, or could not hold the result."""
     if not isinstance(bulk, AnnData):
         raise InputError(
@@ -195,6 +208,7 @@ def _check_bulk(bulk: AnnData, key: str, unit: str) -> None:
         )
     _result.check_target(bulk, key)
     check_choice("unit", unit, get_args(Unit))
+    check_choice("platform", platform, get_args(PlatformChoice))
 
 
 def _sample_tissues(bulk: AnnData, signature: AnnData, tissue: str | None) -> np.ndarray:
@@ -229,6 +243,7 @@ def _choose_options(
     tissues: np.ndarray,
     method: str | None,
     malignant: bool | str | Iterable[str] | None,
+    normal: np.ndarray | None,
     unknown: bool,
     cell_size: CellSize,
     quantile_map: bool | None,
@@ -248,13 +263,28 @@ def _choose_options(
     labels = list(pd.unique(types))
     if unknown and _slots.UNKNOWN in labels:
         raise InputError("unknown=True adds a column 'unknown', and the signature has a type of that name. Rename it.")
-    tumours = malignant_labels(signature, labels, False if malignant is None and unknown else malignant)
+    tumours = malignant_labels(signature, labels, malignant)
     if unknown and tumours:
-        raise InputError("With malignant=, the RNA that the reference cannot explain is tumour. Leave unknown= out.")
-    if (added := [label for label in tumours if label not in labels]) and not METHODS[method].finds_tumours:
-        raise InputError("malignant=True is part of method='robust'. Set that, or name the malignant labels.")
+        raise InputError(
+            f"With tumour cells ({listed(tumours)}), RNA that the reference cannot explain is counted as theirs. "
+            "Leave unknown= out, or set malignant=False."
+        )
+    if normal is not None and not tumours:
+        raise InputError("normal= is for tumours. Set malignant= too, or leave it out.")
+    if normal is not None and NORMAL in labels:
+        raise InputError(f"normal= adds the type {NORMAL!r}, and the signature has one of that name. Rename it.")
+    added = [NORMAL] * (normal is not None) + [label for label in tumours if label not in labels]
+    if added and not METHODS[method].finds_tumours:
+        raise InputError(
+            "malignant=True and normal= are part of method='robust'. Set that, or name the malignant labels."
+        )
+    if len(empty := signature.obs_names[~np.asarray(abs(signature.X).sum(axis=1) > 0).ravel()]):
+        warn(
+            f"The signature's profile of {listed(empty)} is 0 in every gene, as medians of shallow cells can be, so it "
+            "is not estimated. Build the signature with statistic='mean' or other genes=."
+        )
     used = np.isin(signature.obs["tissue"].to_numpy(), pd.unique(tissues))
-    given = check_sizes(cell_size, [*pd.unique(types[used]), *added])
+    given = check_sizes(cell_size, [*pd.unique(types[used]), *set(added) - {NORMAL}])
     if given is None:
         given = "counted" if cell_size == "auto" and not METHODS[method].has_size_prior else str(cell_size)
     if quantile_map is None:
@@ -262,9 +292,9 @@ def _choose_options(
     return Options(
         method,
         labels + added,
+        added,
         tumours,
-        adds_malignant=bool(added),
-        normal=None,
+        normal=normal,
         unknown=bool(unknown),
         cell_size=given,
         quantile_map=bool(quantile_map),
