@@ -2,7 +2,6 @@ import hashlib
 import socket
 
 import pytest
-from loopback import served  # noqa: F401
 
 from scdeconv import InputError, _download
 
@@ -11,7 +10,7 @@ FILE = {"table.csv": hashlib.sha256(TABLE).hexdigest()}
 
 
 @pytest.fixture
-def looked_up(served, monkeypatch):  # noqa: F811
+def looked_up(served, monkeypatch):
     """The hosts whose addresses were asked for, while one file is served."""
     (served / "table.csv").write_bytes(TABLE)
     hosts, look_up = [], socket.getaddrinfo
@@ -36,3 +35,8 @@ def test_offline_the_cache_is_used(looked_up, monkeypatch):
     assert _download.fetch(FILE) == paths
     assert paths[0].read_bytes() == TABLE
     assert looked_up == ["127.0.0.1"]
+
+
+@pytest.mark.usefixtures("looked_up")
+def test_a_shared_cache_is_as_readable_as_any_new_file(served):
+    assert _download.fetch(FILE)[0].stat().st_mode == (served / "table.csv").stat().st_mode

@@ -6,8 +6,8 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from scdeconv._messages import InputError, logger
@@ -18,6 +18,10 @@ GEO_QUERY = "https://www.ncbi.nlm.nih.gov/geo/query/acc.cgi"
 TIMEOUT = 30  # seconds without a byte
 
 _OWN_PLATFORM = " Or give a platform table's path as gene_map=."
+
+
+class _Refused(Exception):
+    """A download that is not tried, or not kept."""
 
 
 def cache_folder() -> Path:
@@ -34,17 +38,11 @@ def fetch(hashes: Mapping[str, str]) -> list[Path]:
     folder = cache_folder()
     paths = {address: folder / address.rpartition("/")[2] for address in hashes}
     missing = [address for address, path in paths.items() if _sha256(path) != hashes[address]]
-    while missing:
-        import pooch
-
-        address, urls = missing[0], [f"{GITHUB}/{address}" for address in missing]
-        _require_online(urls)
-        try:
-            pooch.retrieve(urls[0], hashes[address], paths[address].name, folder, downloader=_download)
-        except (OSError, ValueError) as error:
-            cause = type(error).__name__ if isinstance(error, OSError) else "it is not the published file"
-            raise _failure(urls, cause) from error
-        missing.pop(0)
+    urls = [f"{GITHUB}/{address}" for address in missing]
+    for done, address in enumerate(missing):
+        with _explained(urls[done:]), _download(urls[done], paths[address]) as draft:
+            if _sha256(draft) != hashes[address]:
+                raise _Refused("it is not the published file")
     return list(paths.values())
 
 
@@ -60,45 +58,54 @@ def fetch_geo_platform(accession: str) -> Path:
     if cached := next((path for path in (annotation, submitted) if path.is_file()), None):
         return cached
     url = f"{GEO_FILES}/{re.sub('[0-9]{1,3}$', 'nnn', accession)}/{accession}/annot/{annotation.name}"
-    _require_online([url], _OWN_PLATFORM)
-    try:
+    with _explained([url], _OWN_PLATFORM):
         try:
             return _fetch_platform_table(url, annotation)
         except OSError as error:
             if getattr(getattr(error, "response", None), "status_code", None) != 404:
                 raise
-        url = f"{GEO_QUERY}?targ=self&acc={accession}&form=text&view=full"
+    with _explained([url := f"{GEO_QUERY}?targ=self&acc={accession}&form=text&view=full"], _OWN_PLATFORM):
         return _fetch_platform_table(url, submitted)
-    except (OSError, EOFError, zlib.error) as error:
-        raise _failure([url], type(error).__name__, _OWN_PLATFORM) from error
 
 
 def _fetch_platform_table(url: str, path: Path) -> Path:
     """GEO's files change and have no hash, so the table's last line is the proof of a whole one."""
-    logger.info(f"Downloading {url} to {path}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        _download(url, str(draft))
-        with gzip.open(draft) if path.suffix == ".gz" else draft.open("rb") as file:
-            if not any(line.startswith(b"!platform_table_end") for line in file):
-                raise InputError(
-                    f"{url} holds no whole table of probes. Check the accession in gene_map=; "
-                    "a sequencing platform has no probes, and needs none."
-                )
-        return draft.replace(path)
+    with _download(url, path) as draft, gzip.open(draft) if path.suffix == ".gz" else draft.open("rb") as file:
+        if not any(line.startswith(b"!platform_table_end") for line in file):
+            raise InputError(
+                f"{url} holds no whole table of probes. Check the accession in gene_map=; "
+                "a sequencing platform has no probes, and needs none."
+            )
+    return path
 
 
-def _require_online(urls: list[str], more: str = "") -> None:
+@contextmanager
+def _download(url: str, path: Path) -> Iterator[Path]:
+    """Yield a draft to check, which goes to `path` if the block succeeds."""
     if os.environ.get("SCDECONV_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
-        raise _failure(urls, "SCDECONV_OFFLINE is set", more)
-
-
-def _download(url: str, path: str, _registry: object = None) -> None:
+        raise _Refused("SCDECONV_OFFLINE is set")
     import pooch
 
-    with ExitStack() as responses:  # pooch leaves one that failed open
-        pooch.HTTPDownloader(timeout=TIMEOUT, hooks={"response": lambda r, **_: responses.push(r)})(url, path, None)
+    logger.info(f"Downloading {url} to {path}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, ExitStack() as responses:
+        hooks = {"response": lambda response, **_: responses.push(response)}  # pooch leaves one that failed open
+        pooch.HTTPDownloader(timeout=TIMEOUT, hooks=hooks)(url, str(draft := Path(scratch, path.name)), None)
+        yield draft
+        draft.replace(path)
+
+
+@contextmanager
+def _explained(urls: list[str], more: str = "") -> Iterator[None]:
+    """Turn a failed download into the advice to fetch `urls` another way."""
+    try:
+        yield
+    except (_Refused, OSError, EOFError, zlib.error) as error:
+        cause, them = error if isinstance(error, _Refused) else type(error).__name__, "them" if urls[1:] else "it"
+        raise InputError(
+            f"{' and '.join(urls)} could not be downloaded ({cause}). Fetch {them} another way and put {them} in "
+            f"{cache_folder()}, or set SCDECONV_CACHE to a folder that holds {them}.{more}"
+        ) from error
 
 
 def _sha256(path: Path) -> str | None:
@@ -106,11 +113,3 @@ def _sha256(path: Path) -> str | None:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError:
         return None
-
-
-def _failure(urls: list[str], cause: str, more: str = "") -> InputError:
-    them = "them" if len(urls) > 1 else "it"
-    return InputError(
-        f"{' and '.join(urls)} could not be downloaded ({cause}). Fetch {them} another way and put {them} in "
-        f"{cache_folder()}, or set SCDECONV_CACHE to a folder that holds {them}.{more}"
-    )

@@ -1,7 +1,6 @@
 import shlex
 
 import pytest
-from loopback import served  # noqa: F401
 from typer.testing import CliRunner
 
 import scdeconv as sd
