@@ -172,6 +172,41 @@ def test_the_bars_show_the_malignant_share(cells, path, n_types, malignant, labe
     assert sd.pl.fit(bulk, ax=Figure().subplots()).has_data()
 
 
+@pytest.fixture
+def tumours(cells):
+    """Samples whose malignant type looks like a B cell, beside two kinds of leukocyte and a fibroblast."""
+    with warnings.catch_warnings(action="ignore", category=sd.ScdeconvWarning):
+        bulk = deconvolved(cells, malignant="B")
+    bulk.uns["fractions"]["cell_types"]["lineage"] = ["B cell", "NK cell", "monocyte", "fibroblast"]
+    return bulk
+
+
+def test_leukocytes_are_shares_of_all_cells_and_of_the_leukocytes(tumours, path):
+    page, cells = Page(tumours, path, groups={"Other": ["NK/T", "B"]}), sd.get.fractions(tumours)
+    total = cells["NK/T"] + cells["CD14+ Mono"]
+    assert [row[:3] for row in page.tables["leukocytes"][1:]] == [
+        [[label], [f"{shares.mean():.1%}"], [f"{(shares / total).mean():.1%}"]]
+        for label, shares in {**cells[["NK/T", "CD14+ Mono"]], "All leukocytes": total}.items()
+    ]
+    assert [row[1] for row in page.tables["infiltrates"][1:]] == [[f"{share:.1%}"] for share in total]
+
+
+def test_purity_has_its_interval_and_each_arm_its_colour(tumours, path):
+    assert "Chromosome arms" not in Page(tumours, path).text
+    tumours.obsm["fractions_fit"][["purity_lower", "purity_upper", "aneuploidy"]] = 0.11, 0.92, 0.5
+    arms = {"1p": 0.0, "1q": 9.0, "2p": -9.0, "2q": [np.nan, 0, 0], "13p": np.nan}
+    tumours.obsm["fractions_arms"] = pd.DataFrame(arms, tumours.obs_names)
+    page, purity = Page(tumours, path, overwrite=True), sd.get.fit(tumours)["purity"].iloc[0]
+    assert page.tables["purity"][0][-1] == ["Chromosome arms", "1", "2"]
+    assert page.tables["purity"][1][2:4] == [[f"{purity:.0%}"], ["11\N{EN DASH}92%"]]
+    colors = re.findall(r'background:(\S+)" title="[12][pq]', path.read_text("utf-8"))
+    assert colors[:4] == ["#ffffff", "#b2182b", "#2166ac", "none"]
+
+
+def test_only_tumours_have_their_section(cells, path):
+    assert "purity" not in Page(deconvolved(cells), path).tables
+
+
 def test_the_sizes_that_were_used_are_listed(cells, path):
     sizes = dict(zip(cells.obs["cell_type"].cat.categories, (1, 2, 2, 6), strict=True))
     rows = Page(deconvolved(cells, cell_size=sizes), path).tables["sizes"][1:]

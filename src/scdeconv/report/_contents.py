@@ -9,19 +9,22 @@ from anndata import AnnData
 from scdeconv import _slots, get
 from scdeconv._deconvolve.diagnose import LEAST_COVERAGE
 from scdeconv._grouping import Grouping
+from scdeconv._study.samples import Level
 from scdeconv.pl import colors_of, type_colors, without_repeats
+from scdeconv.report._tumours import describe_tumours
 
 ROWS_IN_VIEW = 20  # a longer table scrolls, so what matters most goes first
 _MOST_SAMPLES = 200
 _MOST_CELLS = 6000
 
 
-def contents(bulk: AnnData, groups: Grouping | None, key: str) -> dict[str, Any]:
+def contents(bulk: AnnData, groups: Grouping | None, key: str, level: Level) -> dict[str, Any]:
     """Gather the template's variables."""
     record, fit = _slots.bulk_record(bulk, key), get.fit(bulk, key=key)
     fit = fit.assign(problem=fit["failed"] | fit["poor_fit"])
-    table = get.fractions(bulk, groups=groups, intervals=True, key=key)
-    rna, signature = get.fractions(bulk, quantity="rna", groups=groups, key=key), record[_slots.SIGNATURE]
+    table = get.fractions(bulk, groups=groups, level=level, intervals=True, key=key)
+    rna = get.fractions(bulk, quantity="rna", groups=groups, level=level, key=key)
+    signature = record[_slots.SIGNATURE]
     profiles = record["cell_types"].assign(n_cells=signature.obs["n_cells"].to_numpy())
     profiles["cell_size"] /= profiles.groupby("tissue", observed=True)["cell_size"].transform("median")
     listed, tissues = _choose_samples(table["estimate"], fit), fit["tissue"].to_numpy()
@@ -30,6 +33,8 @@ def contents(bulk: AnnData, groups: Grouping | None, key: str) -> dict[str, Any]
         "record": record,
         "read": bulk.uns.get("read", {}),
         "signature": signature.uns,
+        "level": level,
+        "has_states": key + _slots.STATES in bulk.obsm,
         "colors": colors,
         "n_samples": bulk.n_obs,
         "n_types": int(table["estimate"].notna().any().sum()),
@@ -37,7 +42,7 @@ def contents(bulk: AnnData, groups: Grouping | None, key: str) -> dict[str, Any]
         "has_intervals": bool(table["lower"].notna().any(axis=None)),
         "fit_columns": set(fit.dropna(axis=1, how="all")),
         "correlation": fit["correlation"].describe(),
-        "purity": fit["purity"].describe(),
+        "tumours": describe_tumours(bulk, fit, listed, key),
         "tissues": {
             tissue: _describe_tissue(table, rna, fit, tissues == tissue, listed, colors)
             for tissue in pd.unique(tissues)

@@ -7,6 +7,8 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
+from scdeconv._messages import check_choice
+from scdeconv._study.samples import Level
 from scdeconv.io import AnyPath, check_outputs
 from scdeconv.report._contents import contents
 from scdeconv.report._groups import FDR, sections
@@ -20,6 +22,7 @@ def write(
     groupby: str | Sequence[str] | None = "auto",
     comparison: pd.DataFrame | None = None,
     groups: Grouping | None = None,
+    level: Level = "type",
     title: str = "Cell-type fractions",
     key: str = _slots.FRACTIONS,
     overwrite: bool = False,
@@ -43,6 +46,8 @@ def write(
         A table from :func:`scdeconv.tl.compare`, to show in place of those tests.
     groups
         Types to sum first, as in :func:`scdeconv.get.fractions`.
+    level
+        Show the `"type"`s, or the finer `"state"`s inside them.
     title
         The page's heading.
     key
@@ -60,5 +65,7 @@ def write(
     >>> sd.report.write(bulk, "report.html", overwrite=True)
     """
     check_outputs([path], inputs=[bulk.filename], overwrite=overwrite)
-    values = contents(bulk, groups, key) | {"sections": sections(bulk, groupby, comparison, groups, key), "fdr": FDR}
+    check_choice("level", level, ("type", "state"))
+    values = contents(bulk, groups, key, level)
+    values |= {"sections": sections(bulk, groupby, comparison, groups, key, level), "fdr": FDR}
     write_page("report.html.jinja", values, path, title=title, overwrite=overwrite)
