@@ -262,6 +262,31 @@ def test_malignant_labels_give_the_purity(scdeconv, options, labels):
     np.testing.assert_allclose(pd.read_csv("results/fit.csv")["purity"], saved()[labels].sum(axis=1), atol=1e-6)
 
 
+@pytest.mark.parametrize("option", ["kind=normal", "code=11", "'kind=solid=tissue' --normal kind=normal"])
+def test_normal_and_platform_reach_the_library(scdeconv, counts, monkeypatch, option):
+    sheet = {
+        "sample": counts.columns,
+        "kind": ["Normal", "normal", "t", "t", "solid=tissue"],
+        "code": [11, 11, 1, 1, None],
+    }
+    pd.DataFrame(sheet).to_csv("sheet.csv", index=False)
+    given, deconvolve = {}, sd.tl.deconvolve
+    monkeypatch.setattr(
+        sd.tl, "deconvolve", lambda *data, **options: given.update(options) or deconvolve(*data, **options)
+    )
+    assert scdeconv(f"{RUN} --samples sheet.csv --malignant B --platform other --normal {option}").exit_code == 0
+    assert given["normal"].tolist() == [True, True, False, False, "solid" in option]
+    assert anndata.read_h5ad("results/result.h5ad").uns["fractions"]["platform"] == "other"
+
+
+@pytest.mark.parametrize(
+    ("option", "remedy"), [("arm=c", "has 'a', 'b'"), ("arm", "COLUMN=VALUE"), ("sex=f", "('arm')")]
+)
+def test_a_wrong_normal_lists_what_there_is(scdeconv, counts, option, remedy):
+    pd.DataFrame({"sample": counts.columns, "arm": list("aabbb")}).to_csv("sheet.csv", index=False)
+    assert remedy in error_of(scdeconv(f"{RUN} --samples sheet.csv --malignant B --normal {option}"))
+
+
 def test_several_references_are_all_used(scdeconv, cells, mixtures):
     types = cells.obs["cell_type"]
     first, second = cells[types != "B"].copy(), cells[types != "CD14+ Mono"].copy()

@@ -1,78 +1,65 @@
 """The commands that fit bulk samples: `run`, `deconvolve` and `calibrate`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from anndata import AnnData
 from typer import Option
 
 from scdeconv import io, tl
 from scdeconv._messages import InputError
+from scdeconv._study.samples import Level
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
-from scdeconv.cli._folder import check_folder
-from scdeconv.cli._options import (
-    Bulk,
-    Common,
-    Fit,
-    Folder,
-    Groups,
-    Quantity,
-    Reference,
-    SavedSignature,
-    Strict,
-)
+from scdeconv.cli._folder import Writers, check_folder
+from scdeconv.cli._options import Bulk, Common, Fit, Folder, Groups, Quantity, Reference, SavedSignature
 from scdeconv.cli._outputs import SIGNATURE_FILE, result_writers, save_results
 from scdeconv.cli._small_files import read_groups
 
 
+@dataclass(frozen=True)
+class Results:
+    """Where the results go, and what their tables show."""
+
+    out: Folder
+    groups: Groups = None
+    level: Annotated[Level, Option(help="Write the tables and the report for the types, or for their states.")] = "type"
+    strict: Annotated[
+        bool, Option("--strict", help="Write the results, but exit with status 3 if a sample failed or fits poorly.")
+    ] = False
+
+
 @with_option_groups
-def run(
-    console: Console,
-    out: Folder,
-    reference: Reference,
-    bulk: Bulk,
-    fit: Fit,
-    common: Common,
-    groups: Groups = None,
-    strict: Strict = False,
-) -> None:
+def run(console: Console, results: Results, reference: Reference, bulk: Bulk, fit: Fit, common: Common) -> None:
     """Estimate the fractions of cell types in bulk samples.
 
     The reference is a public one, your own cells, or several of them.
     """
-    check_folder(out, [*result_writers(), SIGNATURE_FILE], console)
-    samples = bulk.read(common)
-    with console.about("reference"):
-        sources = reference.open(common)
-        grouping = sources.read_groups(groups)
-        options = fit.arguments([*sources.labels(), *(grouping or ())], bulk, common)
-        signature = sources.signature(grouping if sources.several else None, fit.tissue)
-    tl.deconvolve(samples, signature, **options)
-    writers = result_writers(None if sources.several else grouping)
-    writers[SIGNATURE_FILE] = lambda _, path: io.write_signature(signature, path)
-    save_results(samples, writers, out, console)
+    _fit_and_save(console, results, reference, bulk, fit, common)
 
 
 @with_option_groups
-def deconvolve(
-    console: Console,
-    out: Folder,
-    saved: SavedSignature,
-    bulk: Bulk,
-    fit: Fit,
-    common: Common,
-    groups: Groups = None,
-    strict: Strict = False,
-) -> None:
+def deconvolve(console: Console, results: Results, saved: SavedSignature, bulk: Bulk, fit: Fit, common: Common) -> None:
     """Estimate fractions with a saved signature or signature table."""
-    check_folder(out, result_writers(), console)
-    with console.about("signature"):
-        sources = saved.open(common)
-        grouping = sources.read_groups(groups)
-        signature = sources.signature(grouping if sources.several else None, fit.tissue)
-    options, samples = fit.arguments([*sources.labels(), *(grouping or ())], bulk, common), bulk.read(common)
+    _fit_and_save(console, results, saved, bulk, fit, common)
+
+
+def _fit_and_save(
+    console: Console, results: Results, reference: Reference | SavedSignature, bulk: Bulk, fit: Fit, common: Common
+) -> None:
+    is_saved = isinstance(reference, SavedSignature)
+    own: Writers[AnnData] = {} if is_saved else {SIGNATURE_FILE: lambda _, path: io.write_signature(signature, path)}
+    check_folder(results.out, [*result_writers(), *own], console)
+    samples = bulk.read(common)
+    with console.about("signature" if is_saved else "reference"):
+        sources = reference.open(common)
+        groups = sources.read_groups(results.groups, results.level)
+        options = fit.arguments([*sources.labels(), *(groups or ())], samples.obs, bulk, common)
+        signature = sources.signature(groups if sources.several else None, fit.tissue)
     tl.deconvolve(samples, signature, **options)
-    save_results(samples, result_writers(None if sources.several else grouping), out, console)
+    writers = result_writers(None if sources.several else groups, results.level)
+    save_results(samples, {**writers, **own}, results.out, console)
 
 
 @with_option_groups
@@ -98,7 +85,10 @@ def calibrate(
     with console.about("signature"):
         sources = saved.open(common)
         signature = sources.signature(tissue=fit.tissue)
-    grouping, options = read_groups(groups, sources.labels()), fit.arguments(sources.labels(), bulk, common)
+    grouping, options = (
+        read_groups(groups, sources.labels()),
+        fit.arguments(sources.labels(), samples.obs, bulk, common),
+    )
     calibrated = tl.calibrate(samples, truth, signature, groups=grouping, quantity=quantity, **options)
     io.write_signature(calibrated, out, overwrite=common.force)
     console.tell(f"Wrote {out}. Give it to `scdeconv deconvolve` as --signature, with the same options for the fit.")

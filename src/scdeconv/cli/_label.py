@@ -12,9 +12,8 @@ from scdeconv._messages import InputError
 from scdeconv._signature import is_signature
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
-from scdeconv.cli._options import DECIMAL, ORIENTATION, SCALE, SHEET, Common, Decimal
+from scdeconv.cli._options import Common, CountsLayer, Decimal, OrientationOption, ScaleOption, Sheet
 from scdeconv.cli._small_files import read_genes, read_groups
-from scdeconv.io import Orientation
 
 _KEY = "scdeconv_label"  # apart from any labels that the cells have
 
@@ -39,15 +38,13 @@ def label(
     method: Annotated[Literal["pearson", "spearman"], Option(help="The kind of correlation.")] = "pearson",
     min_score: Annotated[float, Option(min=-1, max=1, help="A cell with a lower correlation gets no label.")] = 0.2,
     genes: Annotated[str | None, Option(metavar="FILE", help="The genes to correlate on, one a line.")] = None,
-    layer: Annotated[
-        str | None, Option(help="A layer's name, X or raw. By default the slot nearest to counts.")
-    ] = None,
-    scale: Annotated[Scale, Option(help=SCALE)] = "auto",
-    orientation: Annotated[Orientation, Option(help=ORIENTATION)] = "auto",
-    decimal: Annotated[Decimal | None, Option(help=DECIMAL)] = None,
-    sheet: Annotated[str | None, Option(help=SHEET)] = None,
+    layer: CountsLayer = None,
+    scale: ScaleOption = "auto",
+    orientation: OrientationOption = "auto",
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     reference_groupby: Annotated[str, Option(help="The column of cell types, for labelled cells.")] = "cell_type",
-    reference_scale: Annotated[Scale, Option(help=SCALE)] = "auto",
+    reference_scale: ScaleOption = "auto",
 ) -> None:
     """Label single cells by their correlation with a reference."""
     io.check_outputs([out], inputs=console.inputs, overwrite=common.force)

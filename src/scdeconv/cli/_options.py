@@ -1,38 +1,37 @@
 """The options, in groups that each make one or two calls of the library."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import pandas as pd
 from anndata import AnnData
 from typer import Option
 
 from scdeconv import datasets, io
 from scdeconv._genes import gene_lengths
 from scdeconv._measurement import BulkReader, Scale, Unit
+from scdeconv._measurement.table import PlatformChoice
 from scdeconv._messages import InputError
 from scdeconv._model import Method
 from scdeconv._reference.references import Kind
 from scdeconv._signature import is_signature
-from scdeconv.cli._small_files import read_cell_sizes, read_genes
+from scdeconv.cli._small_files import read_cell_sizes, read_genes, read_normal
 from scdeconv.cli._sources import Source, Sources
 from scdeconv.io import Orientation
 from scdeconv.tl import Preset
 
-Decimal = Literal[".", ","]
-
 SCALE = "The scale of the values. Logs must be declared unless the values prove their base."
-ORIENTATION = "Where a table's genes are. By default their names show it."
-DECIMAL = "The decimal mark, where a number such as 1,234 reads both ways."
-SHEET = "The worksheet, R object or Seurat assay, for a file with several."
 _GENE_CHOICES = (None, "anova", "markers")
 
+ScaleOption = Annotated[Scale, Option(help=SCALE)]
+CountsLayer = Annotated[str | None, Option(help="A layer's name, X or raw. By default the slot nearest to counts.")]
+OrientationOption = Annotated[Orientation, Option(help="Where a table's genes are. By default their names show it.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 could be read both ways.")]
+Sheet = Annotated[str | None, Option(help="The worksheet, R object or assay, for a file with several.")]
 Folder = Annotated[Path, Option(metavar="FOLDER", help="The folder for the results.")]
 Force = Annotated[bool, Option("--force", help="Replace earlier results. Inputs are never replaced.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
-Strict = Annotated[
-    bool, Option("--strict", help="Write the results, but exit with status 3 if a sample failed or fits poorly.")
-]
 Groups = Annotated[
     list[str] | None,
     Option(
@@ -61,19 +60,6 @@ def read_malignant(given: list[str] | None) -> list[str] | bool | None:
     """Read `--malignant` as labels, or as Python's `True` or `False`."""
     words = [word.lower() for word in given or ()]
     return words == ["true"] if words in (["true"], ["false"]) else given
-
-
-def check_outputs(paths: list[Path], *given: object, force: bool) -> None:
-    """Refuse to write over earlier results, or over a path among the `given` options and groups of options."""
-    inputs = [item for item in _values(list(given)) if isinstance(item, str | Path)]
-    io.check_outputs(paths, inputs=inputs, overwrite=force)
-
-
-def _values(given: object) -> list[object]:
-    """List what an option or a group of options was given."""
-    if isinstance(given, list) or is_dataclass(given):
-        return [item for part in (given if isinstance(given, list) else vars(given).values()) for item in _values(part)]
-    return [given]
 
 
 def none_or(text: str) -> str | None:
@@ -112,18 +98,18 @@ class Bulk:
         Path | None,
         Option(metavar="FILE", help="A sample sheet, joined by the samples' names. The report compares its groups."),
     ] = None
-    scale: Annotated[Scale, Option(help=SCALE)] = "auto"
+    scale: ScaleOption = "auto"
     unit: Annotated[Unit, Option(help="'counts' are reads of whole transcripts, corrected for gene length.")] = "auto"
     gene_length: Annotated[
         str | None, Option(metavar="FILE|COLUMN", help="Gene lengths. By default the bulk's own, or built-in ones.")
     ] = None
     layer: Annotated[str | None, Option(help="The layer of an h5ad or zarr to use in place of X.")] = None
-    orientation: Annotated[Orientation, Option(help=ORIENTATION)] = "auto"
+    orientation: OrientationOption = "auto"
     measure: Annotated[
         str | None, Option(help="The column to take from a one-sample file: its header, counts, tpm or fpkm.")
     ] = None
-    decimal: Annotated[Decimal | None, Option(help=DECIMAL)] = None
-    sheet: Annotated[str | None, Option(help=SHEET)] = None
+    decimal: Decimal = None
+    sheet: Sheet = None
 
     def read(self, common: Common) -> AnnData:
         """Read the samples, and refuse a wrong layer, scale or table of lengths before any slow step."""
@@ -172,13 +158,11 @@ class Reference:
         list[str] | None, Option(metavar="LABEL", help="A label to keep. Repeat for each; by default all.")
     ] = None
     kind: Annotated[Kind, Option(help="Whether the reference is single cells or sorted samples.")] = "auto"
-    reference_scale: Annotated[Scale, Option(help=SCALE)] = "auto"
-    reference_layer: Annotated[
-        str | None, Option(help="A layer's name, X or raw. By default the slot nearest to counts.")
-    ] = None
-    reference_orientation: Annotated[Orientation, Option(help=ORIENTATION)] = "auto"
-    reference_decimal: Annotated[Decimal | None, Option(help=DECIMAL)] = None
-    reference_sheet: Annotated[str | None, Option(help=SHEET)] = None
+    reference_scale: ScaleOption = "auto"
+    reference_layer: CountsLayer = None
+    reference_orientation: OrientationOption = "auto"
+    reference_decimal: Decimal = None
+    reference_sheet: Sheet = None
     preset: Annotated[Preset | None, Option(help="Make every choice as that paper did, its solver too.")] = None
     genes: Annotated[
         str | None,
@@ -204,7 +188,7 @@ class Reference:
         shared, sources = self._keywords(common), []
         for name in self.reference:
             if datasets.is_name(name):
-                sources.append(Source(name, datasets.find_signature(name), {}))
+                sources.append(Source(name, datasets.find_signature(name)))
                 continue
             labels, groupby, state_key = next(by_file)
             data = io.read_reference(name, labels=labels, **reading)
@@ -257,18 +241,16 @@ class SavedSignature:
             "table. Repeat it to combine several.",
         ),
     ]
-    signature_scale: Annotated[Scale, Option(help=SCALE)] = "auto"
-    signature_decimal: Annotated[Decimal | None, Option(help=DECIMAL)] = None
-    signature_sheet: Annotated[str | None, Option(help=SHEET)] = None
+    signature_scale: ScaleOption = "auto"
+    signature_decimal: Decimal = None
+    signature_sheet: Sheet = None
 
     def open(self, common: Common) -> Sources:
         """Read each signature."""
         reading: dict[str, Any] = {name: getattr(self, f"signature_{name}") for name in ("scale", "decimal", "sheet")}
         each = [
             Source(
-                name,
-                datasets.find_signature(name) if datasets.is_name(name) else io.read_signature(name, **reading),
-                {},
+                name, datasets.find_signature(name) if datasets.is_name(name) else io.read_signature(name, **reading)
             )
             for name in self.signature
         ]
@@ -282,6 +264,13 @@ class Fit:
     method: MethodOption = None
     unknown: UnknownOption = False
     malignant: Malignant = None
+    normal: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="For tumours: the samples that --samples marks as holding no tumour."),
+    ] = None
+    platform: Annotated[
+        PlatformChoice, Option(help="Whether the bulk was measured in the same way as the reference, or in another.")
+    ] = "auto"
     tissue: Annotated[
         str | None, Option(help="One of the signature's tissues, or the column of --samples that names each sample's.")
     ] = None
@@ -298,12 +287,13 @@ class Fit:
     ] = None
     permutations: Annotated[int, Option(min=0, help="With --method nu_svr, the shuffles behind each p-value.")] = 0
 
-    def arguments(self, labels: list[str], bulk: Bulk, common: Common) -> dict[str, Any]:
+    def arguments(self, labels: list[str], obs: pd.DataFrame, bulk: Bulk, common: Common) -> dict[str, Any]:
         """Return the keywords of `deconvolve`."""
         return {
             **vars(self),
             **{name: getattr(bulk, name) for name in ("scale", "unit", "gene_length", "layer")},
             "malignant": read_malignant(self.malignant),
+            "normal": read_normal(self.normal, obs),
             "cell_size": read_cell_sizes(self.cell_size, labels),
             "gene_map": common.gene_map,
             "n_jobs": common.n_jobs,

@@ -1,6 +1,7 @@
 """The files of a deconvolution."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +11,25 @@ from anndata import AnnData
 from scdeconv import _slots, get, io, report
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, listed
+from scdeconv._study.samples import Level
 from scdeconv.cli._console import POOR_FITS, Console
 from scdeconv.cli._folder import Writers, save
 
 SIGNATURE_FILE, RESULT_FILE, _STATES_FILE = "signature.h5ad", "result.h5ad", "fractions_states.csv"
 
 
-def result_writers(groups: Grouping | None = None) -> dict[str, Callable[[AnnData, Path], object]]:
-    """Return what writes each file of a deconvolution. The tables and the report sum `groups`."""
+def result_writers(
+    groups: Grouping | None = None, level: Level = "type"
+) -> dict[str, Callable[[AnnData, Path], object]]:
+    """Return what writes each file of a deconvolution. The tables and the report are of `level`, and sum `groups`."""
+    fractions = partial(get.fractions, groups=groups, level=level)
     return {
-        "fractions.csv": lambda bulk, path: io.write_fractions(get.fractions(bulk, groups=groups), path),
-        "fractions_rna.csv": lambda bulk, path: io.write_fractions(
-            get.fractions(bulk, quantity="rna", groups=groups), path
-        ),
+        "fractions.csv": lambda bulk, path: io.write_fractions(fractions(bulk), path),
+        "fractions_rna.csv": lambda bulk, path: io.write_fractions(fractions(bulk, quantity="rna"), path),
         _STATES_FILE: lambda bulk, path: io.write_fractions(get.fractions(bulk, level="state"), path),
-        "intervals.csv": lambda bulk, path: io.write_fractions(_intervals(bulk, groups), path),
+        "intervals.csv": lambda bulk, path: io.write_fractions(_stacked(fractions(bulk, intervals=True)), path),
         "fit.csv": lambda bulk, path: io.write_fractions(get.fit(bulk), path),
-        "report.html": lambda bulk, path: report.write(bulk, path, groups=groups),
+        "report.html": lambda bulk, path: report.write(bulk, path, groups=groups, level=level),
         RESULT_FILE: io.write_h5ad,
     }
 
@@ -45,7 +48,6 @@ def save_results(bulk: AnnData, writers: Writers[AnnData], folder: Path, console
         raise console.stop(message, POOR_FITS)
 
 
-def _intervals(bulk: AnnData, groups: Grouping | None) -> pd.DataFrame:
+def _stacked(intervals: pd.DataFrame) -> pd.DataFrame:
     """Return one row for each sample and cell type."""
-    table = get.fractions(bulk, groups=groups, intervals=True).stack(future_stack=True)
-    return table.rename_axis(["sample", "cell_type"]).reset_index("cell_type")
+    return intervals.stack(future_stack=True).rename_axis(["sample", "cell_type"]).reset_index("cell_type")

@@ -45,7 +45,7 @@ def _fill_cache(names: list[str]) -> None:
     if not names:
         raise InputError("Name what to download, as in `scdeconv references --download human/blood human/tumour`.")
     for name in names:
-        (fetch_geo_platform if is_geo_platform(name) else datasets.reference)(name)
+        (fetch_geo_platform if is_geo_platform(name) else datasets.download)(name)
         typer.echo(f"{name} is in {cache_folder()}.")
 
 

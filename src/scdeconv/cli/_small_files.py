@@ -49,6 +49,25 @@ def read_cell_sizes(path: str, labels: Collection[str]) -> Any:
     return sizes
 
 
+def read_normal(given: list[str] | None, obs: pd.DataFrame) -> pd.Series | None:
+    """Mark the samples that any `COLUMN=VALUE` describes, whatever the value's letter case."""
+    masks = []
+    for text in given or ():
+        column, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or column not in obs:
+            raise InputError(
+                f"normal= takes 'COLUMN=VALUE', with a column of samples= ({listed(obs, 30)}), and not {text!r}."
+            )
+        cells = obs[column]
+        mask = cells.astype(str).str.strip().str.casefold() == value.casefold()
+        if cells.dtype.kind in "iuf":  # a code such as 11 is 11.0 in a column with gaps
+            mask = cells == pd.to_numeric(value, errors="coerce")
+        if not mask.any():
+            raise InputError(f"normal={text!r} marks no sample. That column has {listed(cells.dropna().unique(), 30)}.")
+        masks.append(mask)
+    return pd.concat(masks, axis=1).any(axis=1) if masks else None
+
+
 def _read_pairs(path: str, labels: Collection[str], argument: str) -> list[tuple[str, str]]:
     """Read two columns as (label, value). The labels show which column is theirs, and whether there is a header."""
     cells = pd.DataFrame([[cell.strip() for cell in row] for row in read_cells(path, lambda row: True)[1]])

@@ -1,6 +1,6 @@
 """References that are open but not yet built, so that the options that name their labels are checked first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ class Source:
 
     name: str
     data: AnnData
-    keywords: dict[str, Any]
+    keywords: dict[str, Any] = field(default_factory=dict)
 
     @property
     def short_name(self) -> str:
@@ -67,11 +67,13 @@ class Sources:
             raise InputError(f"No reference has {listed(absent)}. Set cell_types= from {listed(labels, 40)}.")
         return self.cell_types or labels
 
-    def read_groups(self, given: list[str] | None) -> dict[str, list[str]] | None:
-        """Read the groups, and refuse a label that is not there. Those of several references may name states."""
+    def read_groups(self, given: list[str] | None, level: str = "type") -> dict[str, list[str]] | None:
+        """Read the groups, and refuse a label that is not there. Those that join references may name states too."""
         if not given:
             return None
-        states = [label for source in self.each if self.several for label in source.labels(states=True)]
+        states = [
+            label for source in self.each if self.several or level == "state" for label in source.labels(states=True)
+        ]
         labels = list(dict.fromkeys([*self.labels(), *states]))
         membership(labels, groups := read_groups(given, labels))
         return groups
