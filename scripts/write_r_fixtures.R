@@ -46,6 +46,84 @@ if (has("SeuratObject")) {
   }
 }
 
+# What follows needs only Matrix. Slides and other experiments are made from the slots that their classes document.
+s4 <- function(.class, ...) {
+  object <- methods:::.defaultPrototype
+  attributes(object) <- list(..., class = .class)
+  asS4(object)
+}
+as_dframe <- function(columns, rows = NULL) s4("DFrame", listData = columns, nrows = 6L, rownames = rows)
+assay <- function(values) s4("Assay", counts = values, data = values, meta.features = data.frame(row.names = rownames(values)))
+seurat <- function(assays, active, ...) s4("Seurat", assays = assays, active.assay = active, meta.data = meta, ...)
+experiment <- function(class, values, ...) {
+  assays <- s4("SimpleAssays", data = s4("SimpleList", listData = list(counts = values)))
+  s4(class, assays = assays, colData = as_dframe(c(meta, list(sample_id = rep(c("a", "b"), each = 3))), rownames(meta)), ...)
+}
+layered <- function(layers) {
+  member <- function(side) sapply(layers, function(layer) dimnames(counts)[[side]] %in% dimnames(layer)[[side]])
+  s4(
+    "Assay5", layers = layers, features = `rownames<-`(member(1), genes), cells = `rownames<-`(member(2), colnames(counts)),
+    meta.data = data.frame(row.names = 1:12)
+  )
+}
+# Spot i is at x = 10 i and y = i. The picture is 2 pixels high and 3 wide, and red only at the top right.
+xy <- cbind(x = 1:6 * 10, y = 1:6)
+picture <- array(0, c(2, 3, 3))
+picture[1, 3, 1] <- 1
+factors <- structure(list(spot = 1, fiducial = 1, hires = 0.2, lowres = 0.05), class = "scalefactors")
+fov <- function(class, spots, axes, ...) {
+  s4(class, boundaries = list(centroids = s4("Centroids", cells = colnames(counts)[spots], coords = xy[spots, axes])), ...)
+}
+visium1 <- function(spots) {
+  places <- data.frame(tissue = 1L, row = 0L, col = 0L, imagerow = xy[, 2], imagecol = xy[, 1], row.names = colnames(counts))
+  s4("VisiumV1", coordinates = places[spots, ], image = picture, scale.factors = factors)
+}
+visium2 <- function(...) fov("VisiumV2", ..., image = picture, scale.factors = factors)
+raster <- s4("LoadedSpatialImage", image = as.raster(picture))
+slide <- function(...) seurat(list(Spatial = assay(packed), SCT = assay(packed * 2)), "SCT", images = list(...))
+slides <- list(
+  visium1 = slide(b = visium1(6:4), a = visium1(1:3)),
+  visium2 = slide(a = visium2(1:3, 2:1), b = visium2(6:4, 1:2, coords_x_orientation = "horizontal")),
+  imaged = slide(a = fov("FOV", 1:3, 1:2), zoom = fov("FOV", 1:2, 1:2), b = fov("FOV", 4:6, 1:2)),
+  spatial_experiment = experiment(
+    "SpatialExperiment", packed,
+    int_colData = as_dframe(list(spatialCoords = `colnames<-`(xy, c("pxl_col_in_fullres", "pxl_row_in_fullres")))),
+    int_metadata = list(imgData = as_dframe(list(
+      sample_id = c("a", "b"), image_id = c("lowres", "lowres"), data = list(raster, raster), scaleFactor = c(0.05, 0.05)
+    )))
+  )
+)
+keep(slides, "slides")
+
+rna <- s4("SummarizedExperimentByColumn", se = experiment("SingleCellExperiment", packed))
+keep(list(
+  sketched = seurat(list(Spatial.008um = assay(packed), sketch = assay(packed[, 1:2])), "sketch"),
+  two_bins = seurat(list(Spatial.008um = assay(packed), Spatial.016um = assay(packed * 4), SCT = assay(packed * 2)), "SCT"),
+  active_bins = seurat(list(Spatial.002um = assay(packed * 2), Spatial.008um = assay(packed)), "Spatial.008um"),
+  unknown = seurat(list(GEX = assay(packed), corrected = assay(packed * 2)), "corrected"),
+  antibodies = seurat(list(RNA = layered(list(`counts.Antibody Capture` = packed[1:2, ] * 9, `counts.Gene Expression` = packed))), "RNA"),
+  two_layers = seurat(list(RNA = layered(list(counts.soupx = packed * 2, counts.raw = packed))), "RNA"),
+  converted = experiment(
+    "SingleCellExperiment", packed * 2,
+    int_metadata = list(mainExpName = "SCT"), int_colData = as_dframe(list(altExps = as_dframe(list(RNA = rna))))
+  )
+), "candidates")
+
+with_column <- function(name, values) `[[<-`(as.data.frame(counts), name, value = values)
+# bit64 keeps an integer's bits in a double.
+integer64 <- function(x) structure(readBin(writeBin(as.integer(rbind(x, 0)), raw(), endian = "little"), "double", length(x), endian = "little"), class = "integer64")
+nested <- as.data.frame(counts[, 1:4])
+nested$more <- counts[, 5:6]
+saveRDS(list(
+  integer64 = with_column("cell2", integer64(counts[, 2])), text = with_column("cell2", as.character(counts[, 2])),
+  factor = with_column("cell2", factor(counts[, 2])), list = with_column("cell2", as.list(counts[, 2])),
+  scaled = with_column("cell2", counts[, 2, drop = FALSE]), nested = nested,
+  characters = as.matrix(data.frame(gene = genes, counts, row.names = NULL)),
+  spoilt = with_column("cell2", c("<5", counts[-1, 2]))
+), "frames.rds", compress = "xz")
+keep(meta[6:1, ], "sheet")
+keep(setNames(meta$donor, rownames(meta))[6:1], "labels")
+
 if (has("SingleCellExperiment") && has("HDF5Array")) {
   assays <- list(logcounts = log1p(counts), counts = packed)
   keep(SingleCellExperiment(assays, colData = meta, metadata = clutter), "single_cell")

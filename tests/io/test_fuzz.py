@@ -11,8 +11,10 @@ import pytest
 
 from scdeconv import InputError, ScdeconvWarning
 from scdeconv._genes import read_gene_map
-from scdeconv._tables import rows, values
-from scdeconv.io import read_bulk, read_fractions, read_reference, read_signature, read_table
+from scdeconv._tables import Values, rows
+from scdeconv.io import read_bulk, read_fractions, read_reference, read_signature
+from scdeconv.io._formats import read_file
+from scdeconv.io._table import Options
 
 N_TRIALS = int(os.environ.get("SCDECONV_FUZZ", 200))
 SEEDS = [
@@ -39,6 +41,10 @@ PIECES = [
     "TPM",
     "length",
 ]
+
+
+def read_table(path):
+    return read_file(path, Options())
 
 
 def mutate(text, rng):
@@ -88,13 +94,13 @@ def test_the_quick_way_reads_what_the_close_way_does(tmp_path, monkeypatch):
         path.write_bytes(mutate(SEEDS[rng.integers(len(SEEDS))], rng))
         quick = outcome()
         with monkeypatch.context() as patch:
-            patch.setattr(values, "read_tidy", lambda *_: None)
+            patch.setattr(Values, "_read_plain", lambda *_: None)
             assert outcome() == quick, path.read_bytes()
 
 
 @pytest.mark.parametrize("decimals", [0, 2, 17])
 def test_numbers_are_exactly_those_of_python(decimals, save, monkeypatch):
-    monkeypatch.setattr(rows, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(rows, "_BLOCK_CHARACTERS", 300)
     rng = np.random.default_rng(decimals)
     numbers = (rng.lognormal(5, 8, (400, 5)) * (rng.choice([-1, 1], (400, 5)) if decimals else 1)).round(decimals)
     table = (
@@ -107,7 +113,7 @@ def test_numbers_are_exactly_those_of_python(decimals, save, monkeypatch):
 
 
 def test_a_mark_that_first_comes_late_is_judged_too(save, monkeypatch):
-    monkeypatch.setattr(rows, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(rows, "_BLOCK_CHARACTERS", 100)
     start = "gene\ta\n" + "".join(f"g{i}\t{i}\n" for i in range(400))
     assert read_table(save(f"{start}x\t1.234\ny\t2,5\n")).values[-2:, 0].tolist() == [1234, 2.5]
     with pytest.raises(InputError, match="decimal="):

@@ -7,6 +7,7 @@ from pathlib import Path
 import anndata
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import scdeconv as sd
@@ -122,3 +123,53 @@ def test_real_objects(name, shape, shared):
     assert adata.shape == shape
     if "nCount_RNA" in adata.obs:
         np.testing.assert_array_equal(adata.to_df().sum(axis=1), adata.obs["nCount_RNA"])
+
+
+@pytest.mark.parametrize("name", ["integer64", "text", "factor", "list", "scaled", "nested", "characters"])
+def test_a_sample_is_read_however_r_stores_it(name):
+    expected = COUNTS.rename({"cell5": "more.cell5", "cell6": "more.cell6"}) if name == "nested" else COUNTS
+    assert_holds(read_bulk(FILES / "frames.rds", sheet=name), expected)
+
+
+def test_a_word_in_a_sample_is_named_as_in_a_text_file():
+    with pytest.raises(InputError, match="'CD3E' has '<5' in column 'cell2'"):
+        read_bulk(FILES / "frames.rds", sheet="spoilt")
+    assert_holds(read_bulk(FILES / "frames.rds", sheet="spoilt", exclude="cell2"), COUNTS.drop("cell2"))
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "sketched",
+        "active_bins",
+        "antibodies",
+        "converted",
+        "two_bins/Spatial.008um",
+        "unknown/GEX",
+        "two_layers/counts.raw",
+    ],
+)
+def test_of_several_candidates_the_measured_or_named_one_is_read(sheet):
+    assert_holds(read_reference(FILES / "candidates.rds", sheet=sheet), COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("sheet", "offered"),
+    [(None, "'sketched'"), ("two_bins", "'Spatial.016um'"), ("unknown", "'GEX'"), ("two_layers", "'counts.raw'")],
+)
+def test_candidates_that_the_format_does_not_rank_are_offered(sheet, offered):
+    with pytest.raises(InputError, match=offered) as caught:
+        read_reference(FILES / "candidates.rds", sheet=sheet)
+    assert "sheet=" in str(caught.value)
+
+
+def test_a_sheet_or_labels_saved_from_r_are_joined():
+    cells = {"path": FILES / "workspace.RData", "sheet": "counts"}
+    assert read_bulk(**cells, samples=FILES / "sheet.rds").obs["donor"].tolist() == list("ababba")
+    assert read_reference(**cells, labels=FILES / "labels.rds").obs["cell_type"].tolist() == list("ababba")
+
+
+def test_zstd(tmp_path):
+    with pa.output_stream(tmp_path / "cells.rds", compression="zstd") as file:
+        file.write(lzma.decompress((FILES / "seurat5.rds").read_bytes()))
+    assert_holds(read_reference(tmp_path / "cells.rds"), COUNTS)

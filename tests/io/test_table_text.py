@@ -99,7 +99,7 @@ def test_a_sample_is_not_taken_for_a_comment_or_a_coordinate(save):
 
 
 def test_chunks_add_up_and_a_late_fault_is_named(save, monkeypatch):
-    monkeypatch.setattr(rows, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(rows, "_BLOCK_CHARACTERS", 500)
     table = pd.DataFrame(np.random.default_rng(0).random((700, 2)), [f"gene{i}" for i in range(700)], ["a", "b"])
     np.testing.assert_allclose(read_bulk(save(table.to_csv())).X, table.T)
     for row in (550, 599, 600, 601, 699):

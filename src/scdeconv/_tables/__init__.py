@@ -1,21 +1,13 @@
 """The one reader of text tables and worksheets: their rows, header and numbers, whichever program saved them."""
 
-from scdeconv._tables.files import existing, is_workbook, open_bytes, open_text
-from scdeconv._tables.numbers import MISSING, NUMBER, find_decimal, parse_numbers
-from scdeconv._tables.rows import Rows, read_cells, trimmed
-from scdeconv._tables.values import Values
-
-__all__ = [
-    "MISSING",
-    "NUMBER",
-    "Rows",
-    "Values",
-    "existing",
-    "find_decimal",
-    "is_workbook",
-    "open_bytes",
-    "open_text",
-    "parse_numbers",
-    "read_cells",
-    "trimmed",
-]
+from scdeconv._tables.files import existing as existing
+from scdeconv._tables.files import open_text as open_text
+from scdeconv._tables.files import opener as opener
+from scdeconv._tables.numbers import MISSING as MISSING
+from scdeconv._tables.numbers import NUMBER as NUMBER
+from scdeconv._tables.numbers import find_decimal as find_decimal
+from scdeconv._tables.numbers import parse_numbers as parse_numbers
+from scdeconv._tables.rows import Rows as Rows
+from scdeconv._tables.rows import read_cells as read_cells
+from scdeconv._tables.rows import trimmed as trimmed
+from scdeconv._tables.values import Values as Values

@@ -49,9 +49,9 @@ def find_decimal(cells: Iterable[str], usual: str, source: object) -> str | None
     return next(iter(doubtful), None)
 
 
-def parse_numbers(cells: list[str], decimal: str) -> np.ndarray:
+def parse_numbers(cells: list[str] | pa.Array, decimal: str) -> np.ndarray:
     """Read cells as numbers. A missing one comes out NaN, and what is no number infinite."""
-    text = pa.array(cells, pa.string())
+    text = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
     text = pc.if_else(pc.is_in(text, pa.array(MISSING)), "nan", pc.replace_substring(text, "\N{MINUS SIGN}", "-"))
     if decimal == ".":
         with suppress(pa.ArrowInvalid):

@@ -5,23 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from os import PathLike
-from typing import BinaryIO, TypeAlias
+from typing import Self, TextIO, TypeAlias
 
 from scdeconv._messages import InputError
-from scdeconv._tables.files import open_bytes
+from scdeconv._tables.files import open_text
 
 RowTest: TypeAlias = Callable[[list[str]], bool]
 
 MAX_LINE = 50_000_000
-_HEAD_ROWS, _HEAD_CHARACTERS = 200, 60_000
 _MAX_PREAMBLE = 100_000
 _MAX_UNTIDY_COLUMNS = 500
-_BLOCK_BYTES = 2**19
+_BLOCK_CHARACTERS = 2**19
 # Each separator's lead in a tie. Tabs never occur within cells, while spaces, bars and commas do.
 _SEPARATORS = {"\t": 2.0, ";": 0.1, ",": 0.0, "|": -1.5, " ": -1.1}
 _is_blank = re.compile(r'[\s,;|"]*').fullmatch
+_may_be_comment = re.compile(r'"?(#|![A-Za-z]+_|\^[A-Z]+ =)').match
 
 
 def trimmed(row: list[str]) -> list[str]:
@@ -29,84 +30,76 @@ def trimmed(row: list[str]) -> list[str]:
     return row[: next((i + 1 for i in reversed(range(len(row))) if row[i]), 0)]
 
 
-def _usual(counts: Iterable[int]) -> int:
-    times = Counter(counts)
-    return max(times, key=lambda count: (count > 1, times[count], count), default=0)
-
-
+@dataclass
 class Rows:
-    """An open table. `head` holds its first rows, and `comments` the comment lines among them.
+    """An open table. `untidy` suits annotation, whose rows may stop short and hold stray quotes."""
 
-    `untidy` suits tables of annotation, whose rows may stop short and whose descriptions may hold stray quotes.
-    """
+    file: TextIO
+    path: object
+    untidy: bool = False
+    separator: str = "\t"
+    width: int = 0
+    lines: list[str] = field(default_factory=list)  # those read so far
+    head: list[list[str]] = field(default_factory=list)  # their rows
+    starts: list[int] = field(default_factory=list)  # the line of each of these rows
+    comments: dict[int, list[str]] = field(default_factory=dict)  # by line
 
-    may_be_comment = re.compile(r'"?(#|![A-Za-z]+_|\^[A-Z]+ =)').match
-
-    def __init__(self, file: BinaryIO, path: object, *, untidy: bool = False) -> None:
-        self.path, self._file, self._untidy = path, file, untidy
-        self._read: list[bytes] = []
-        lines = self._read_ahead(20, _HEAD_CHARACTERS)
-        lines = lines if len(lines) > 1 else [line for _, line in self._numbered(self._read, 1)]
+    def read_head(self, n_rows: int = 20) -> Self:
+        """Read further rows into `head`, up to 200 if they are short, and judge the separator and width by them."""
+        n_read = n_characters = 0
+        while (n_read < n_rows or (n_read < 200 and n_characters < 60_000)) and (line := self._line()):
+            self.lines.append(line)
+            if len(self.lines) > _MAX_PREAMBLE:
+                raise InputError(f"{self.path} has hardly a row in its first {_MAX_PREAMBLE:,} lines.")
+            if not (_may_be_comment(line) or _is_blank(line)):
+                n_read, n_characters = n_read + 1, n_characters + len(line)
+        numbered = dict(self._numbered(self.lines, 1))
+        lines = [line for line in numbered.values() if not _may_be_comment(line)]
+        lines = lines if len(lines) > 1 else list(numbered.values())
         self.separator = max(_SEPARATORS, key=lambda mark: _score(lines[:10] + lines[10:][-20:], mark))
         self.width = _usual(len(trimmed(_split(line, self.separator))) for line in lines[-40:])
-        self.extend_head(0)
-
-    def extend_head(self, n_rows: int) -> None:
-        """Take more rows into `head`."""
-        self._read_ahead(n_rows, 0)
-        lines = list(self._numbered(self._read, 1))
-        self.comments = {n: _split(line, self.separator) for n, line in lines if self._is_comment(line)}
-        rest = iter(lines)
+        self.comments = {n: _split(line, self.separator) for n, line in numbered.items() if self._is_comment(line)}
+        rest = iter(numbered.items())
         rows = {n: self._cells(n, line, rest) for n, line in rest if n not in self.comments}
-        self._starts, self.head = list(rows), list(rows.values())
+        self.starts, self.head = list(rows), list(rows.values())
+        return self
 
-    def _read_ahead(self, n_rows: int, n_characters: int) -> list[str]:
-        lines: list[str] = []
-        while (len(lines) < n_rows or (n_characters > 0 and len(lines) < _HEAD_ROWS)) and (raw := self._line()):
-            self._read.append(raw)
-            if len(self._read) > _MAX_PREAMBLE:
-                raise InputError(f"{self.path} has hardly a row in its first {_MAX_PREAMBLE:,} lines.")
-            for _, line in self._numbered([raw], len(self._read)):
-                if not self.may_be_comment(line):
-                    lines.append(line)
-                    n_characters -= len(line)
-        return lines
-
-    def _line(self) -> bytes:
-        if len(line := self._file.readline(MAX_LINE)) == MAX_LINE:
+    def _line(self) -> str:
+        line = self.file.readline(MAX_LINE)
+        # GEO quotes each cell of its ! lines, and some cells hold a line end.
+        while line[:1] == "!" and line.count('"') % 2 and line[-2:] != '"\n' and (more := self.file.readline(MAX_LINE)):
+            line = line[:-1] + more
+        if len(line) >= MAX_LINE:
             raise InputError(f"A line of {self.path} has over {MAX_LINE:,} characters, which is the limit.")
         return line
 
-    def _numbered(self, lines: Iterable[bytes], first: int) -> Iterator[tuple[int, str]]:
+    def _numbered(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, str]]:
         """Yield the lines that are not empty, with their numbers."""
-        for number, raw in enumerate(lines, first):
-            line = raw.decode(errors="replace" if self._untidy else "strict").rstrip("\r\n").replace("\r", " ")
+        for number, line in enumerate(lines, first):
             if "\0" in line:
                 raise InputError(f"Line {number} of {self.path} is not text. Save the table as UTF-8 CSV or TSV.")
             if line.count('"') % 2 or not _is_blank(line):
-                yield number, line
+                yield number, line.rstrip("\n")
 
     def _is_comment(self, line: str) -> bool:
         """Tell a comment from a row whose name starts with #, which has no space after it and spans the table."""
-        if not self.may_be_comment(line):
+        if not _may_be_comment(line):
             return False
         cells = _split(line, self.separator)
         return not re.match(r"#[^\s#]|#$", cells[0]) or self.separator == " " or len(trimmed(cells)) < self.width
 
     def _cells(self, number: int, line: str, more: Iterator[tuple[int, str]]) -> list[str]:
         """Split a row, which takes more lines if a quoted cell does."""
-        if self._untidy and self.separator == "\t":
+        if self.untidy and self.separator == "\t":
             return [cell.strip('" ') for cell in line.split("\t")]
         if '"' not in line:
             return _split(line, self.separator)
-        try:
+        with suppress(csv.Error):
             cells = _read(chain([line], (f"\n{line}" for _, line in more)), self.separator)
-        except csv.Error:
-            cells = None
-        # A quote that is left open swallows whole rows.
-        if cells is None or any("\n" in cell and cell.count(self.separator) >= self.width - 1 for cell in cells):
-            raise InputError(f"The row on line {number} of {self.path} opens a quote. Close it.")
-        return cells
+            # A quote that is left open swallows whole rows.
+            if not any("\n" in cell and cell.count(self.separator) >= self.width - 1 for cell in cells):
+                return cells
+        raise InputError(f"The row on line {number} of {self.path} opens a quote. Close it.")
 
     def find_header(self, is_values: RowTest, is_header: RowTest) -> tuple[list[list[str]], int]:
         """Return the rows from the top of the table down to its header, and where in `head` the next row is.
@@ -115,12 +108,10 @@ class Rows:
         `is_header` that it surely is.
         """
         rows, filled = self.head, _usual(sum(map(bool, row)) for row in self.head)
-        spans = (
-            i for i, row in enumerate(rows) if len(trimmed(row)) >= self.width and filled <= sum(map(bool, row)) + 1
-        )
-        if (top := next(spans, None)) is None:
+        spanning = [i for i, row in enumerate(rows) if len(trimmed(row)) >= self.width]
+        if (top := next((i for i in spanning if filled <= sum(map(bool, rows[i])) + 1), None)) is None:
             return [], 0
-        named = [i for i, row in enumerate(rows[: top + 6]) if len(trimmed(row)) >= self.width and is_header(row)]
+        named = [i for i in spanning if i < top + 6 and is_header(rows[i])]
         if at := next((i + 1 for i in named if i <= top or not is_values(rows[i])), None):
             return rows[min(top, at - 1) : at], at
         above = trimmed(rows[top - 1]) if top else []
@@ -131,7 +122,7 @@ class Rows:
                 return [["", *above]], top
         if not is_values(rows[top]):
             return [rows[top]], top + 1
-        commented = trimmed(self.comments.get(self._starts[top] - 1, []))
+        commented = trimmed(self.comments.get(self.starts[top] - 1, []))
         commented[:1] = filter(None, [cell.lstrip("# ") for cell in commented[:1]])
         return [commented] if len(commented) == self.width and is_header(commented) else [], top
 
@@ -140,27 +131,22 @@ class Rows:
         width = min(_usual(map(len, self.head[start:])), self.width + 50)
         return trimmed(header) + [""] * (width - len(trimmed(header)))
 
-    def blocks(self, start: int) -> tuple[int, Iterator[bytes]]:
-        """Return the number of the line of `head[start]`, and the file from there on in blocks of whole rows."""
+    def blocks(self, start: int) -> Iterator[tuple[str, int]]:
+        """Yield the file from `head[start]` on in blocks of whole rows, each with the number of its first line."""
+        first = self.starts[start] if start < len(self.head) else len(self.lines) + 1
+        block = "".join(self.lines[first - 1 :])
+        while block := block + self.file.read(_BLOCK_CHARACTERS) + self._line():
+            for _ in range(100 * ('"' in block)):  # a quoted cell may go on in the next lines
+                if block.count('"') % 2 == 0:
+                    break
+                block += self._line()
+            yield block if block.endswith("\n") else block + "\n", first
+            block, first = "", first + block.count("\n")
 
-        def read(block: bytes) -> Iterator[bytes]:
-            while block := block + self._file.read(_BLOCK_BYTES) + self._line():
-                # A quoted cell may go on in the next lines.
-                is_open = b'"' in block and block.count(b'"') % 2
-                for _ in range(100 * is_open):
-                    block += (line := self._line())
-                    if not line or line.count(b'"') % 2:
-                        break
-                yield block if block.endswith(b"\n") else block + b"\n"
-                block = b""
-
-        first = self._starts[start] if start < len(self.head) else len(self._read) + 1
-        return first, read(b"".join(self._read[first - 1 :]))
-
-    def split(self, block: bytes, first: int, header: list[str]) -> Iterator[list[str]]:
+    def split(self, block: str, first: int, header: list[str]) -> Iterator[list[str]]:
         """Yield the rows of a block that starts on line `first`, each as long as the header."""
-        width, least = len(header), 0 if self._untidy else len(trimmed(header)) or self.width
-        lines = self._numbered(block.split(b"\n"), first)
+        width, least = len(header), 0 if self.untidy else len(trimmed(header)) or self.width
+        lines = self._numbered(block.split("\n"), first)
         for number, line in lines:
             if self._is_comment(line):
                 continue
@@ -177,20 +163,21 @@ def read_cells(
     path: str | PathLike[str], is_values: RowTest, is_header: RowTest = lambda row: False, *, untidy: bool = False
 ) -> tuple[list[str], list[list[str]], str]:
     """Return a table of text as its header, which may be all empty, its rows and its separator."""
-    with open_bytes(path) as file:
-        rows = Rows(file, path, untidy=untidy)
+    with open_text(path, "replace" if untidy else "strict") as file:
+        rows = Rows(file, path, untidy).read_head()
         above, start = rows.find_header(is_values, is_header)
         header = rows.padded(above[-1] if above else [], start)
         if untidy and len(header) > _MAX_UNTIDY_COLUMNS:  # to which every short row would be padded
             raise InputError(f"{path} has {len(header):,} columns, and the limit is {_MAX_UNTIDY_COLUMNS}.")
-        body: list[list[str]] = []
-        line, blocks = rows.blocks(start)
-        for block in blocks:
-            body += rows.split(block, line, header)
-            line += block.count(b"\n")
+        body = [row for block, first in rows.blocks(start) for row in rows.split(block, first, header)]
     if not body:
         raise InputError(f"{path} has no rows{' under its header' if above else ''}. Check that the file is whole.")
     return header, body, rows.separator
+
+
+def _usual(counts: Iterable[int]) -> int:
+    times = Counter(counts)
+    return max(times, key=lambda count: (count > 1, times[count], count), default=0)
 
 
 def _read(lines: Iterable[str], separator: str) -> list[str]:

@@ -1,70 +1,94 @@
 """Read the rows under a header as text and numbers, a block at a time, so that the file is never in memory."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress, islice
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from scdeconv._messages import InputError
-from scdeconv._tables.blocks import Block, read_tidy
-from scdeconv._tables.numbers import NUMBER, find_decimal, parse_numbers
+from scdeconv._tables.numbers import find_decimal, parse_numbers
 from scdeconv._tables.rows import Rows
 
-_MAX_THREADS = 8
+# The cells of text, row after row; the numbers, infinite where a cell holds none; and the first such cell
+Block: TypeAlias = tuple[list[str], np.ndarray, str]
+
+_N_THREADS = 4
+_PLAIN_CELL = re.compile(r'(?!"?[#!^])("[^"\0]*"|[^"\0]*)')  # and so no comment
 
 
+@dataclass
 class Values:
-    """Iterates over a table's blocks. `decimal` is None until a number has shown it."""
+    """The blocks of a table from `rows.head[start]` on. `decimal` is None until a number has shown it."""
 
-    def __init__(
-        self, rows: Rows, start: int, header: list[str], text: list[int], name: int, decimal: str | None
-    ) -> None:
-        self._rows, self._start, self._header, self._text, self._name = rows, start, header, text, name
-        self._is_text = np.isin(np.arange(len(header)), text)
-        self.numeric: list[int] = np.flatnonzero(~self._is_text).tolist()
-        self.decimal = decimal or self._find_decimal(rows.head[start:])
+    rows: Rows
+    start: int
+    header: list[str]
+    is_text: np.ndarray
+    decimal: str | None
 
     def __iter__(self) -> Iterator[Block]:
-        rows, n_threads = self._rows, min(pa.cpu_count(), _MAX_THREADS)
-        line, blocks = rows.blocks(self._start)
-        ahead: deque[tuple[bytes, Future[Block | None]]] = deque()
-        with ThreadPoolExecutor(n_threads) as pool:
-            while True:
-                for lines in islice(blocks, 2 * n_threads - len(ahead)):
-                    ahead.append((lines, pool.submit(read_tidy, lines, rows.separator, self._is_text, self.decimal)))
-                if not ahead:
-                    return
-                lines, task = ahead.popleft()
-                block = task.result()
-                if block is None or (self._is_text[0] and any(map(rows.may_be_comment, block.text[0]))):
-                    yield self._read_closely(list(rows.split(lines, line, self._header)))
-                    line += lines.count(b"\n")
-                else:
-                    yield block
-                    line += len(block.values)
+        is_number = (~self.is_text).tolist()
+        self._find_decimal([cell for row in self.rows.head[self.start :] for cell in compress(row, is_number)])
+        with ThreadPoolExecutor(_N_THREADS) as pool:
+            blocks = self.rows.blocks(self.start)
+            tasks = ((pool.submit(self._read_plain, block, self.decimal), block, first) for block, first in blocks)
+            ahead = deque(islice(tasks, 2 * _N_THREADS))
+            while ahead:
+                task, block, first = ahead.popleft()
+                ahead.extend(islice(tasks, 1))
+                yield task.result() or self._read_closely(block, first)
 
-    def _find_decimal(self, rows: list[list[str]]) -> str | None:
-        cells = [row[i] for row in rows for i in self.numeric if i < len(row)]
-        first = next((i for i, cell in enumerate(cells) if "." in cell or "," in cell), None)
-        if first is None:
+    def _find_decimal(self, cells: list[str]) -> None:
+        marked = (i for i, cell in enumerate(cells) if "." in cell or "," in cell)
+        if self.decimal is None and (first := next(marked, None)) is not None:
+            near = cells[max(first - 1000, 0) : first + 3000]
+            self.decimal = find_decimal(near, ".," if self.rows.separator == ";" else ".", self.rows.path)
+
+    def _read_closely(self, block: str, first: int) -> Block:
+        cells = np.array(list(self.rows.split(block, first, self.header)), dtype=object).reshape(-1, len(self.header))
+        self._find_decimal(numbers := cells[:, ~self.is_text].ravel().tolist())
+        values = parse_numbers(numbers, self.decimal or ".")
+        return cells[:, self.is_text].ravel().tolist(), values, next(compress(numbers, np.isinf(values)), "")
+
+    def _read_plain(self, block: str, decimal: str | None) -> Block | None:
+        """Convert the numbers where they stand, if all that the lines need is cutting at each separator.
+
+        pyarrow's CSV reader is slower than pandas on a table of many samples, and its casts alone are not.
+        """
+        encoded, width = np.frombuffer(block.encode(), np.uint8), len(self.header)
+        is_line_end = encoded == ord("\n")
+        ends = np.flatnonzero(is_line_end | (encoded == ord(self.rows.separator))).astype(np.int32)
+        n_rows = np.count_nonzero(is_line_end)
+        if len(ends) != n_rows * width or not is_line_end[ends[width - 1 :: width]].all():
             return None
-        near = cells[max(first - 1000, 0) : first + 3000]
-        return find_decimal(near, ".," if self._rows.separator == ";" else ".", self._rows.path)
-
-    def _read_closely(self, rows: list[list[str]]) -> Block:
-        self.decimal = self.decimal or self._find_decimal(rows)
-        cells = [row[i] for row in rows for i in self.numeric]
-        values = parse_numbers(cells, self.decimal or ".").reshape(len(rows), len(self.numeric))
-        for row, at in np.argwhere(np.isinf(values))[:1]:
-            column = self.numeric[at]
-            cell = rows[row][column]
-            hint = " or set decimal= to the file's decimal mark," if NUMBER.fullmatch(cell) else ""
-            raise InputError(
-                f"In {self._rows.path}, row {rows[row][self._name][:40]!r} has {cell[:40]!r} in column "
-                f"{self._header[column] or column + 1!r}, which is not a finite number. "
-                f"Correct it,{hint} or write NA if it is missing."
-            )
-        return Block([[row[i] for row in rows] for i in self._text], values)
+        # Cells and separators alternate in these Arrow arrays, so that the text needs no copy.
+        offsets = np.empty(2 * len(ends) + 1, np.int32)
+        offsets[0], offsets[1::2], offsets[2::2] = 0, ends, ends + 1
+        in_a_row = np.column_stack([~self.is_text, np.zeros(width, dtype=bool)]).ravel()
+        is_number = np.packbits(np.tile(in_a_row, n_rows), bitorder="little")
+        array = partial(pa.StringArray.from_buffers, 2 * len(ends), pa.py_buffer(offsets), pa.py_buffer(encoded))
+        cells = (
+            array().take(2 * np.add.outer(width * np.arange(n_rows), np.flatnonzero(self.is_text)).ravel()).to_pylist()
+        )
+        has_gaps = self.rows.separator == " " and not np.diff(offsets).all()  # several spaces are one separator
+        if has_gaps or not all(map(_PLAIN_CELL.fullmatch, cells)):
+            return None
+        text, numbers = [cell.strip('"').strip() for cell in cells], array(pa.py_buffer(is_number))
+        kind = "float64" if decimal else "uint32"  # counts convert sooner as whole numbers
+        with suppress(pa.ArrowInvalid):
+            if decimal != ",":
+                values = np.frombuffer(numbers.cast(kind).buffers()[1], kind, len(numbers)).reshape(n_rows, -1)
+                values = values.take(np.flatnonzero(in_a_row), axis=1)
+                return None if decimal and np.isinf(values).any() else (text, values, "")
+        if decimal is None and pc.any(pc.match_substring_regex(numbers, "[.,]")).as_py():
+            return None
+        values = parse_numbers(numbers.drop_null(), decimal or ".")
+        return None if np.isinf(values).any() else (text, values, "")

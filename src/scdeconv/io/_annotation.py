@@ -1,4 +1,4 @@
-"""The text around a matrix, as `obs` and `var`."""
+"""The text around a matrix: as `obs` and `var`, and safe in a spreadsheet."""
 
 import re
 from collections import Counter
@@ -15,6 +15,7 @@ from scdeconv._tables import MISSING, NUMBER, find_decimal, parse_numbers
 MAX_TEXT_COLUMNS = 5_000
 # Headers of the gene's length, best first.
 _LENGTHS = ("effectivelength", "efflength", "length", "lengthbp", "genelength", "exonlength", "transcriptlength")
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 def holds_numbers(cells: list[str]) -> bool:
@@ -103,3 +104,13 @@ def check_names(names: pd.Index, what: str, source: object) -> None:
         raise InputError(f"In {source}, several rows or columns name the same {what}: {repeats}. Rename or drop them.")
     if "" in names:
         raise InputError(f"In {source}, the {what} in row or column {names.get_loc('') + 1} has no name. Name it.")
+
+
+def as_spreadsheet_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """Undo `as_spreadsheet_text`."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell

@@ -1,58 +1,46 @@
 """Read bulk expression from one file, or from one file a sample."""
 
+import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
+from scdeconv._genes import plain_header
 from scdeconv._matrix import repeated_names_allowed
-from scdeconv._messages import InputError, check_choice, listed, logger
+from scdeconv._messages import InputError, listed, logger
 from scdeconv.io._annotation import check_names
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._expression import sample_name, to_anndata
 from scdeconv.io._formats import read_file
-from scdeconv.io._layouts import LAYOUTS, PLAIN, Orientation, genes_in_rows
+from scdeconv.io._layouts import genes_in_rows
 from scdeconv.io._measures import pick_measure
-from scdeconv.io._r_objects import is_r_file
-from scdeconv.io._sheets import join_sheet
+from scdeconv.io._r_values import is_r_file
+from scdeconv.io._sheets import join_sheet, listed_in
 from scdeconv.io._stores import is_store, read_store
+from scdeconv.io._table import Options, Orientation, Table, dense
 
-_TABLE_LAYOUTS = {layout.name for layout in [*LAYOUTS, PLAIN]}
-# What to take from a folder: the first of these that it holds, else every table in it.
+# What to take from a folder: the first of these that it holds, one level down too, else every table in it.
 _PROGRAM_FILES = (
-    "*.genes.results*",
-    "*genes.fpkm_tracking*",
-    "quant.sf*",
-    "abundance.tsv*",
-    "*star_gene_counts.tsv*",
-    "*ReadsPerGene.out.tab*",
+    r"\.genes\.results",
+    r"genes\.fpkm_tracking",
+    r"^quant\.sf",
+    r"^abundance\.tsv",
+    r"star_gene_counts\.tsv",
+    r"ReadsPerGene",
 )
-_TABLES = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".tab",
-    ".counts",
-    ".count",
-    ".htseq",
-    ".sf",
-    ".results",
-    ".gct",
-    ".xlsx",
-    ".xls",
-    ".gz",
-}
+_TABLES = r"(?i)\.(csv|tsv|txt|tab|counts?|htseq|sf|results|gct|xlsx?|gz)$"
 
 
 def read_bulk(
     path: AnyPath | Sequence[AnyPath],
     *,
     samples: AnyPath | pd.DataFrame | None = None,
+    exclude: str | Sequence[str] = (),
     orientation: Orientation = "auto",
     measure: str | None = None,
     decimal: Literal[".", ","] | None = None,
@@ -68,6 +56,9 @@ def read_bulk(
         salmon and others is recognised.
     samples
         A sample sheet, as a table or its path. It is joined to `obs` through its column of sample or file names.
+        What it lists is a sample, whatever its name.
+    exclude
+        The names of columns that are no samples, or of samples to leave out.
     orientation
         Where the genes of a plain table are. By default their names show it.
     measure
@@ -76,11 +67,11 @@ def read_bulk(
     decimal
         The decimal mark, for a file whose numbers, such as `1,234`, read both ways.
     sheet
-        The worksheet or R object, in a file with several.
+        The worksheet, or the R object or assay, in a file with several.
 
     Returns
     -------
-    `X` is float64, with NaN for what is missing. `obs` and `var` hold the annotation, and `var["length"]` the gene
+    `X` has NaN for what is missing. `obs` and `var` hold the annotation, and `var["length"]` the gene
     lengths if the file has them. Repeated genes are marked `-1`, `-2` and combined when genes are matched.
     `uns["read"]` records the `file`, `layout`, `orientation`, any `measure` and `damaged` names, and the `unit`
     where the layout proves it.
@@ -95,28 +86,41 @@ def read_bulk(
     >>> bulk.obs["dose"].to_dict()
     {'ctrl': 0.0, 'dosed': 2.5}
     """
-    check_choice("orientation", orientation, get_args(Orientation))
+    exclude = [exclude] if isinstance(exclude, str) else list(map(str, exclude or ()))
     paths = _files(path, but=samples)
-    parts = [_read_one(file, orientation, measure, decimal, sheet) for file in paths]
-    bulk = parts[0] if len(parts) == 1 else _combine(parts, paths)
+    options = Options(orientation, measure, decimal, sheet, exclude, listed_in(samples), is_bulk=True)
+    with repeated_names_allowed():
+        parts = [_read_one(file, options) for file in paths]
+        bulk = parts[0] if len(parts) == 1 else _combine(parts, paths)
+        known = set(map(plain_header, [*bulk.obs_names, *bulk.obs, *bulk.var])) if exclude else set()
+        if unknown := [name for name in exclude if plain_header(name) not in known]:
+            raise InputError(f"exclude= names {listed(unknown)}, but the samples are {listed(bulk.obs_names)}.")
+        bulk.X = bulk.X if bulk.X.dtype.kind == "f" else bulk.X.astype(float)
+        bulk = bulk[~is_out].copy() if (is_out := bulk.obs_names.isin(exclude)).any() else bulk
     record = bulk.uns["read"]
     check_names(bulk.obs_names, "sample", record["file"])
     if samples is not None:
         joined, absent = join_sheet(bulk.obs, samples, "samples", decimal)
         if absent:
-            raise InputError(
-                f"The sample sheet has no row for {listed(absent)}. "
-                "Add them, under these names, or remove columns that are no samples."
-            )
+            raise InputError(f"The sample sheet has no row for {listed(absent)}. Add them, or name them in exclude=.")
         bulk.obs = pd.concat([bulk.obs.drop(columns=joined.columns, errors="ignore"), joined], axis=1)
     details = ", ".join(record[key] for key in ("layout", "measure") if key in record)
-    details += (
-        f"; not samples: {listed(bulk.var)}" if len(bulk.var.columns) and record["layout"] in _TABLE_LAYOUTS else ""
-    )
+    details += f"; about the genes: {listed(bulk.var)}" if len(bulk.var.columns) else ""
     logger.info(f"Read {bulk.n_obs:,} samples x {bulk.n_vars:,} genes from {record['file']} ({details}).")
     if "damaged" in record:
         logger.info(f"A spreadsheet has turned some gene names into dates, so they match nothing: {record['damaged']}.")
     return bulk
+
+
+def as_samples(samples: Any, argument: str) -> Any:
+    """Return the samples that an argument gives as a genes x samples table or a path, and anything else as it is."""
+    if isinstance(samples, pd.DataFrame):
+        names, genes = (pd.DataFrame(index=axis.astype(str)) for axis in samples.T.axes)
+        return AnnData(samples.T.to_numpy(dtype=float), names, genes)
+    if isinstance(samples, str) and not Path(samples).expanduser().exists():
+        labels = " Labels of the reference go in a list." if argument == "background" else ""
+        raise InputError(f"{argument}={samples!r} is no file. Give bulk samples or their path.{labels}")
+    return read_bulk(samples) if isinstance(samples, str | PathLike) else samples
 
 
 def _files(path: AnyPath | Sequence[AnyPath], *, but: object) -> list[Path]:
@@ -129,28 +133,21 @@ def _files(path: AnyPath | Sequence[AnyPath], *, but: object) -> list[Path]:
     if not folder.is_dir() or is_store(folder):
         return [folder]
     sheet = Path(but).expanduser().resolve() if isinstance(but, str | PathLike) else None
-    groups = [[*folder.glob(pattern), *folder.glob(f"*/{pattern}")] for pattern in _PROGRAM_FILES]
-    groups.append([file for file in folder.iterdir() if file.suffix.lower() in _TABLES])
-    for group in groups:
-        if files := [f for f in group if f.is_file() and f.resolve() != sheet and not f.name.startswith((".", "~$"))]:
+    found = [file for file in [*folder.glob("*"), *folder.glob("*/*")] if not file.name.startswith((".", "~$"))]
+    for form in (*_PROGRAM_FILES, _TABLES):
+        files = [file for file in found if re.search(form, file.name) and (form != _TABLES or file.parent == folder)]
+        if files := [file for file in files if file.is_file() and file.resolve() != sheet]:
             return sorted(files)
     raise InputError(f"The folder {folder} holds no tables. Give the files themselves.")
 
 
-def _read_one(
-    path: Path, orientation: Orientation, measure: str | None, decimal: str | None, sheet: str | None
-) -> AnnData:
-    found = read_store(path) if is_store(path) else read_file(path, decimal=decimal, sheet=sheet)
-    if not isinstance(found, AnnData):
-        bulk = to_anndata(found, orientation=orientation, measure=measure)
-    else:
-        is_on_disk = found.X is not None and not isinstance(found.X, np.ndarray) and not sparse.issparse(found.X)
-        bulk = _from_object(read_store(path) if is_on_disk else found, path, orientation, measure)
-    bulk.X = bulk.X.astype(np.float64, copy=False)
-    return bulk
-
-
-def _from_object(bulk: AnnData, path: Path, orientation: Orientation, measure: str | None) -> AnnData:
+def _read_one(path: Path, options: Options) -> AnnData:
+    bulk = read_store(path) if is_store(path) else read_file(path, options)
+    if isinstance(bulk, Table):
+        return to_anndata(bulk, options)
+    if not isinstance(bulk.X, np.ndarray | None) and not hasattr(bulk.X, "nnz"):  # an h5ad under another name
+        bulk = read_store(path)
+    measure, orientation = options.measure, options.orientation
     earlier, main = bulk.uns.get("read", {}), str(bulk.uns.get("X_name", "X"))
     record = {"file": path.name, "layout": earlier["layout"] if is_r_file(path) else path.suffix[1:].lower()}
     if measure is not None:
@@ -165,8 +162,7 @@ def _from_object(bulk: AnnData, path: Path, orientation: Orientation, measure: s
         # An object has a rule for where the genes go, so only names that are clearly genes overturn it.
         turned = genes_in_rows(bulk.obs_names.tolist(), bulk.var_names.tolist(), by_names_only=True)
         orientation = "genes_in_rows" if turned else "samples_in_rows"
-    with repeated_names_allowed():
-        bulk = bulk.T if orientation == "genes_in_rows" else bulk
+    bulk = bulk.T if orientation == "genes_in_rows" else bulk
     bulk.uns["read"] = record | {"orientation": earlier["orientation"] if is_r_file(path) else orientation}
     return bulk
 
@@ -187,18 +183,11 @@ def _combine(parts: list[AnnData], paths: list[Path]) -> AnnData:
             genes = genes.union(part.var_names, sort=False)
 
     values = np.full((sum(part.n_obs for part in parts), len(genes)), np.nan)
-    lengths, row = [], 0
-    var = parts[0].var
-    for part in parts:
-        same = part.var_names.equals(genes)
-        values[row : row + part.n_obs, slice(None) if same else genes.get_indexer(part.var_names)] = (
-            part.X.toarray() if sparse.issparse(part.X) else part.X
-        )
-        row += part.n_obs
-        var = var if same else pd.concat([var, part.var[~part.var_names.isin(var.index)]])
-        lengths += [part.var["length"].reindex(genes)] if "length" in part.var else []
-    var = var.reindex(genes)
-    if lengths:
+    for part, rows in zip(parts, np.split(values, np.cumsum([part.n_obs for part in parts])), strict=False):
+        rows[:, slice(None) if part.var_names.equals(genes) else genes.get_indexer(part.var_names)] = dense(part.X)
+    var = pd.concat([parts[0].var, *(part.var for part in parts[1:] if not part.var_names.equals(parts[0].var_names))])
+    var = var[~var.index.duplicated()].reindex(genes)
+    if lengths := [part.var["length"].reindex(genes) for part in parts if "length" in part.var]:
         var["length"] = pd.concat(lengths, axis=1).where(lambda bases: bases > 0).mean(axis=1)
 
     obs = pd.concat([part.obs for part in parts])
@@ -207,6 +196,5 @@ def _combine(parts: list[AnnData], paths: list[Path]) -> AnnData:
     if len(obs) == len(paths):
         choices = [obs.index.tolist(), list(map(sample_name, paths)), [path.resolve().parent.name for path in paths]]
         obs.index = pd.Index(next((names for names in choices if len(set(names)) == len(names)), choices[1]))
-    check_names(obs.index, "sample", listed(paths, 3))
     record = records[0] | {"file": f"{paths[0].name} and {len(paths) - 1} more"}
     return AnnData(values, obs=obs, var=var, uns={"read": record})

@@ -1,41 +1,57 @@
-"""The job of each column of a table: it names the rows, describes them, or holds values."""
+"""What the headers and first rows of a table say about its columns."""
 
 import re
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
+
 from scdeconv._genes import ID_COLUMNS, gene_likeness, plain_header
 from scdeconv._tables import MISSING
 
+# The forms here match headers in lower case and without punctuation.
 SAMPLE_COLUMN = re.compile(r"(sample|patient|subject|mixture|cell)s?(id|name)?|barcodes?|celltypes?")
-_NAMES = re.compile(
-    rf"{ID_COLUMNS.pattern}|{SAMPLE_COLUMN.pattern}|id|idref|hybridizationref|names?|probe(set)?(id)?|(transcript|target|tx|tracking)(id)?"
+GENE_COLUMN = re.compile(rf"{ID_COLUMNS.pattern}|probe(set)?(id)?|(transcript|target|tx|tracking)(id)?")
+_NAMES = re.compile(rf"{GENE_COLUMN.pattern}|{SAMPLE_COLUMN.pattern}|id|idref|hybridizationref|names?")
+SUMMARY = re.compile(
+    r"(counts?|reads|tpm|fpkm|row|grand|overall)?(?P<of>total|sum|mean|average|avg|median)s?(counts?|reads|tpm|fpkm|expr)?"
 )
 
-# Headers of columns that may hold numbers and are no samples, in lower case and without punctuation.
-_OF = "(gene|transcript|tx|exons?|exonic|cds|feature|mrna|protein|locus|eff|merged|union|max)"
-_PLACE = rf"{_OF}?(chr|chrom|chromosome|seq(names?|id)|contig|scaffold|strand|locus|location)(scaffold)?(name|id)?"
-_FACTS = (
-    rf"{_OF}{{1,2}}(start|end|stop|tss|width|size|len|gc|version|number|num|count|index|ids?|source|status)(position)?(bp)?",
-    rf"\D*length(in)?(bp|kb|nt|bases)?|{_OF}?((bio)?type|description)|(n|num|numberof)(exons|transcripts|isoforms)",
-    r".*gc(content|percent|pct|fraction).*|(percent|percentage|pct)(gene)?gc|tax(on|onomy)?id|(hgnc|mgi|omim|mim)(id)?",
-    r"id|index|row(number|num|id)?|rank|unnamed\d+|width|copies|coverage|spotid|.*entrez.*",
-    # Summaries of the samples, and the results of tests
-    r"(counts?|reads|tpm|fpkm|row|grand|base|overall)?(total|sum|means?|average|avg|median|stdev|variance)(counts?|reads|tpm|fpkm|expr)?",
-    r".*(foldchange|log2?fc|log2ratio|pval(?!b)|padj|qval|conflo|confhi|cilower|ciupper|lowerbound|upperbound).*",
-    r"fdr|.+vs.+(fdr|fc)|(fdr|fc).+vs.+|lfcse|stat|aveexpr|logcpm|dispersion",
-    # CIBERSORT's columns about the fit
-    r"(pearson)?correlation|rmse|absolutescore.*",
+_PART = "(gene|transcript|tx|exons?|exonic|cds|feature|mrna|protein|locus|eff|effective|merged|union|chrom|chr)"
+_PLACE = "(chr|chrom|chromosome(scaffold)?|seqnames?|seqid|strand|locus)(name)?"
+# Names that programs have coined, and that people do not give to samples
+_COINED = (
+    # BioMart, UCSC, NCBI, cBioPortal, the quantifiers and the sequencing vendors
+    rf"{_PART}{{1,2}}(start|end|stop|tss|width|size|len|length|gc|version|number|count|ids?|(bio)?type)(position)?(bp)?"
+    rf"|{_PART}{_PLACE}|(start|end)position|.*gccontent|tax(on|onomy)?id|(hgnc|mgi|omim|mim)id|.*entrez(gene|id).*"
+    # DESeq2, edgeR, limma, Cufflinks and RSEM
+    r"|basemean.*|lfcse|aveexpr|logcpm|.*(conf(lo|hi)|ci(lower|upper)|(lower|upper)bound).*"
 )
-_ANNOTATION = re.compile("|".join([ID_COLUMNS.pattern, _PLACE, *_FACTS]))
-# A sample, gene or cell type may be called Start or GC, but not in a table that has the genes' places.
-_BESIDE_PLACE = re.compile(
-    rf"(chrom|chr|genomic)?(start|end|stop|pos|from|to|left|right|tss)(position|pos)?(bp)?|{_OF}\D+"
-    r"|size|len|gc|score|phase|frame|level"
+_COINED_BESIDE_PLACE = "start|end|stop|width|length|score|phase|frame"
+# Words that programs write, and a person might
+_COMMON = (
+    rf"{ID_COLUMNS.pattern}|{_PLACE}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
+    r"|.*(log2?(fc|ratio)|foldchange|[pq]val(?!b)|padj).*|.+vs.+(fdr|fc)|(fdr|fc).+vs.+"
 )
-_SIDES = ("(start|from|left)", "(end|stop|to|right)")
+_COMMON_BESIDE_PLACE = "pos|position|from|to|left|right|tss|size|len|gc|level"
+# Words that describe genes in some tables and name samples in others
+_HINTED = (
+    rf"{SUMMARY.pattern}|\D*length(in)?(bp|kb|nt|bases)?|id|index|row(number|num|id)?|rank|unnamed\d+|width|start|copies"
+    r"|coverage|spotid|(n|num|numberof)(exons|transcripts|isoforms)|.*(gcpercent|gcpct|percentgc).*"
+)
 # A misspelt number, such as `12 TPM` or `<0.1`, is one here, so that it is refused and not left out.
 _like_number = re.compile(r"\W{0,2}\d[\d\s.,'\u2019]*([eE][-+]?\d+)?\s?[^\s\d]{0,8}").fullmatch
+
+
+def header_kinds(header: list[str]) -> np.ndarray:
+    """Say how strongly each header speaks against a sample: "coined", "common", "hinted", or "" for not at all."""
+    names = [plain_header(name)[:80] for name in header]
+    forms = {"coined": _COINED, "common": _COMMON, "hinted": _HINTED + "|end" * ("start" in names)}
+    has = {part: any(map(re.compile(f"{_PART}?{part}(position)?(bp)?").fullmatch, names)) for part in (_PLACE, "start")}
+    forms["coined"] += f"|{_PLACE}|{_COINED_BESIDE_PLACE}" * all(has.values())
+    forms["common"] += f"|{_COMMON_BESIDE_PLACE}" * any(has.values())
+    kind_of = re.compile("|".join(f"(?P<{kind}>{form})" for kind, form in forms.items())).fullmatch
+    return np.array([found.lastgroup if (found := kind_of(name)) else "" for name in names], dtype=object)
 
 
 def names_rows(header: str) -> bool:
@@ -52,36 +68,22 @@ def word_columns(rows: list[list[str]]) -> set[int]:
     return {i for i, count in words.items() if count >= 0.9 * len(_cells(rows, i))}
 
 
-def find_columns(header: list[str], rows: list[list[str]]) -> tuple[int, list[int]]:
-    """Return the column that names the rows, and all that hold no values, by the header and the first rows."""
-    headers = [plain_header(name)[:80] for name in header]
-    words = {i for i in word_columns(rows) if i < len(header)}
-    described = {i for i, name in enumerate(headers) if _ANNOTATION.fullmatch(name)}
-    if any(re.fullmatch(rf"{_PLACE}|width", headers[i]) for i in described) or _has_coordinates(headers, rows):
-        described |= {i for i, name in enumerate(headers) if _BESIDE_PLACE.fullmatch(name)}
-
+def find_names(header: list[str], rows: list[list[str]], words: set[int]) -> tuple[int, bool]:
+    """Return the column that names the rows, and whether the first one only numbers them."""
     first = _cells(rows, 0)
     # Row numbers have gaps once a table has been filtered.
     numbered = all(map(str.isdecimal, first)) and all((len(a), a) < (len(b), b) for a, b in pairwise(first))
-    titled = [i for i, name in enumerate(headers) if _NAMES.fullmatch(name) and (i or name != "id" or not numbered)]
     distinct = [i for i in sorted(words) if len(set(_cells(rows, i))) >= 0.9 * len(rows)]
-    if titled[:1] == [0] or (0 in words and 0 not in described) or not any(header):
-        name = 0 if first else min(distinct, default=0)
-    elif not (header[0] or titled) and (not numbered or gene_likeness(first)):
-        name = 0  # Entrez IDs, or samples with numbers for names
-    else:
-        name = next(iter([*titled, *distinct]), 0)
-    row_numbers = {0} if not header[0] or (numbered and name == 1) else set()
-    return name, sorted({name} | words | described | row_numbers)
-
-
-def _has_coordinates(headers: list[str], rows: list[list[str]]) -> bool:
-    """Tell the start and end of genes from samples with those names: no gene ends before it starts."""
-    sides = [[i for i, name in enumerate(headers) if re.fullmatch(rf"{word}(pos\w*|bp)?", name)] for word in _SIDES]
-    if not all(sides) or len(rows) < 10:
-        return False
-    spans = zip(_cells(rows, sides[0][0]), _cells(rows, sides[1][0]), strict=False)
-    return all((len(start), start) < (len(end), end) for start, end in spans)
+    titled = [i for i in sorted(words) if names_rows(header[i])]
+    # A sample may be called Mixture, but not Entrez ID.
+    titled += [i for i, name in enumerate(header[:20]) if re.search("entrez|geneid", plain_header(name))]
+    is_titled = names_rows(header[0]) and not (numbered and plain_header(header[0]) == "id")
+    if is_titled or not any(header) or (0 in words and header_kinds(header[:1])[0] != "coined"):
+        return 0 if first else min(distinct, default=0), False
+    if not (header[0] or titled) and (not numbered or gene_likeness(first)):
+        return 0, False  # Entrez IDs, or samples with numbers for names
+    name = next(iter([*titled, *distinct]), 0)
+    return name, name > 0 and (not header[0] or (numbered and name == 1))
 
 
 def _cells(rows: list[list[str]], column: int) -> list[str]:

@@ -1,18 +1,22 @@
 """Turn one table into a samples x genes AnnData, by its layout."""
 
 import re
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from scdeconv._genes import ID_COLUMNS, damaged_names, plain_header
+from scdeconv._genes import damaged_names, gene_likeness, plain_header
 from scdeconv._matrix import repeated_names_allowed
-from scdeconv._messages import InputError, listed, warn
+from scdeconv._messages import InputError, listed
 from scdeconv.io._annotation import gene_table, typed
-from scdeconv.io._columns import SAMPLE_COLUMN
-from scdeconv.io._layouts import PLAIN, Layout, Orientation, find_layout, geo_samples, orient
-from scdeconv.io._measures import STRANDS, pick_measure, split_measures, unit_of
-from scdeconv.io._table import Table
+from scdeconv.io._columns import GENE_COLUMN, SUMMARY
+from scdeconv.io._layouts import PLAIN, Layout, find_layout, geo_samples, orient
+from scdeconv.io._measures import MEASURES, STRANDS, pick_measure, split_measures, unit_of
+from scdeconv.io._samples import only_samples
+from scdeconv.io._table import Options, Table, dense
 
 _FILE_ENDING = re.compile(
     r"([._-]?(ReadsPerGene\.out|Aligned[.\w]*\.out)|[._](rna_seq\.augmented_star_gene_counts|genes|isoforms|htseq"
@@ -20,6 +24,9 @@ _FILE_ENDING = re.compile(
     r"(\.(gz|bz2|xz))?$",
     re.IGNORECASE,
 )
+# HTSeq's and STAR's counts of the reads that fell in no gene
+_UNASSIGNED = r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)|N_(un|mu|no|am)[a-zF]{6,}"
+_MOST_COLUMNS_IF_LONG = 100
 
 
 def sample_name(path: Path) -> str:
@@ -28,65 +35,97 @@ def sample_name(path: Path) -> str:
     return path.resolve().parent.name if name in ("", "quant", "abundance", "genes", "isoforms") else name
 
 
-def to_anndata(table: Table, *, orientation: Orientation = "auto", measure: str | None = None) -> AnnData:
+def to_anndata(table: Table, options: Options) -> AnnData:
     """Arrange a table as samples x genes. The samples' names may still repeat."""
-    layout, path = find_layout(table), table.path
-    record = {"file": path.name, "layout": layout.name, "orientation": "genes_in_rows"}
-    values, var, obs, unit = table.values.T, table.rows, table.columns, layout.unit
+    layout = find_layout(table)
     if _is_long(table):
-        raise InputError(f"{path} has a row for each gene in each sample. Pivot it, to give each sample a column.")
-    if not any(table.header):
-        obs = obs.set_axis(_column_names(table, layout))
-    if pairs := split_measures(obs, one_sample=layout.one_sample or obs.index.tolist() == STRANDS):
-        record["measure"] = pick_measure([name for _, name in pairs if name], measure, path)
-        kept = [i for i, (_, name) in enumerate(pairs) if name == record["measure"]]
-        if not pairs[kept[0]][0] and (len(kept) > 1 or (measure is None and any(sample for sample, _ in pairs))):
-            raise InputError(
-                f"{path} has the columns {listed(obs.index)}, of which {record['measure']!r} names no one sample. "
-                "Rename or remove it, or set measure= if all are measures of one sample."
-            )
-        names = [pairs[i][0] or sample_name(path) for i in kept]
-        if lacking := sorted({sample for sample, _ in pairs if sample} - set(names)) if pairs[kept[0]][0] else []:
-            warn(f"In {path}, {listed(lacking)} have no {record['measure']!r} and are left out. See measure=.")
-        values, obs, unit = values[kept], obs.iloc[kept].set_axis(names), unit_of(record["measure"])
-    elif measure is not None:
-        raise InputError(f"measure= picks one of several measures of a sample, and {path} has one. Leave it out.")
-    elif layout is PLAIN and any(table.header):
-        record["orientation"] = orient(table, orientation)
-        if record["orientation"] == "samples_in_rows":
-            values, var, obs = table.values, obs, var
-    elif layout.name.startswith("GEO"):
-        obs = geo_samples(table)
-    elif layout.name == "featureCounts":
-        short = [sample_name(Path(PureWindowsPath(name).name)) for name in obs.index]
-        obs = obs.assign(file=obs.index).set_axis(short if len(set(short)) == len(short) else obs.index)
+        raise InputError(f"{table.path} has a row for each gene in each sample. Pivot it, to give each a column.")
+    table = _name_samples(table, layout)
+    orientation = orient(table, options.orientation) if layout is PLAIN and any(table.header) else "genes_in_rows"
+    table = only_genes(table if orientation == "genes_in_rows" else table.turned())
+    table, measure = _one_measure(table, layout, options)
 
-    var = gene_table(var, table.decimal).rename_axis("transcript_id" if layout.transcripts else None)
-    if damaged := damaged_names(var.index.tolist()):
-        record["damaged"] = listed(damaged)
-    record |= {"unit": unit} if unit else {}
+    var = gene_table(table.rows, table.decimal).rename_axis("transcript_id" if layout.transcripts else None)
+    obs = typed(table.columns.drop(columns="", errors="ignore"), table.decimal)
+    record = {"file": table.path.name, "layout": layout.name, "orientation": orientation, "measure": measure}
+    record["unit"] = unit_of(measure) if measure else layout.unit
+    record["damaged"] = listed(damaged) if (damaged := damaged_names(var.index.tolist())) else None
     with repeated_names_allowed():
-        return AnnData(
-            values, obs=typed(obs.drop(columns="", errors="ignore"), table.decimal), var=var, uns={"read": record}
-        )
+        return AnnData(table.values.T, obs, var, uns={"read": {key: text for key, text in record.items() if text}})
+
+
+def only_genes(table: Table) -> Table:
+    """Drop the rows of unassigned reads, and a row called Total that no gene exceeds."""
+    names = table.rows.index.astype("string[pyarrow]")
+    is_gene = ~names.str.fullmatch(f"(?:{_UNASSIGNED})").to_numpy(bool)
+    for row in np.flatnonzero(names.str.contains("total|sum", case=False).to_numpy(bool)):
+        if SUMMARY.fullmatch(plain_header(names[row])):
+            some = np.nan_to_num(dense(table.values[:, :20]))
+            is_gene[row] = (some[row] < some[is_gene].max(axis=0)).any()
+    if not is_gene.any() or all(np.isnan(dense(table.values[:, [i]])).all() for i in range(len(table.columns))):
+        raise InputError(f"No row of {table.path} has a value. Check that the file is whole.")
+    return table if is_gene.all() else table.turned().with_columns(is_gene).turned()
 
 
 def _is_long(table: Table) -> bool:
-    """Tell a table with a column of genes and one of samples, whose samples would be summed as repeated genes."""
-    headers = list(map(plain_header, [table.corner, *table.rows]))
-    has_both = any(map(ID_COLUMNS.fullmatch, headers)) and any(map(SAMPLE_COLUMN.fullmatch, headers))
-    return has_both and table.rows.index.nunique() <= len(table.rows) / 2
+    """Tell a table whose genes come again for each value of another column. They would be summed as repeats."""
+    if len(table.header) > _MOST_COLUMNS_IF_LONG:
+        return False
+    text = [(table.corner, table.rows.index), *table.rows.items()]
+    for title, cells in text:
+        genes, names = pd.factorize(cells)
+        if 1 < len(names) <= len(genes) / 2 and (
+            GENE_COLUMN.fullmatch(plain_header(title)) or gene_likeness(names) > 0.3
+        ):
+            for other in [*(cells for _, cells in text), *dense(table.values).T]:
+                samples, labels = pd.factorize(other, use_na_sentinel=False)
+                n_pairs = len(pd.unique(genes * len(labels) + samples))
+                if len(labels) <= len(genes) / 2 and n_pairs >= max(0.9 * len(genes), 0.6 * len(names) * len(labels)):
+                    return True
+    return False
 
 
-def _column_names(table: Table, layout: Layout) -> list[str]:
-    count, name = len(table.columns), sample_name(table.path)
-    if count == 1:
-        return [name]
-    if layout.name == "STAR" and count == len(STRANDS):
-        return STRANDS
-    if layout.name == "HTSeq":
-        return [f"{name}_{i + 1}" for i in range(count)]
-    raise InputError(
-        f"{table.path} has no header: its first row is {table.rows.index[0][:40]!r} and numbers. Add a row that names "
-        "the columns. If that is the row, and the names are numbers, leave its first cell empty or write 'gene' there."
-    )
+def _name_samples(table: Table, layout: Layout) -> Table:
+    """Give the columns the names and notes that the layout keeps elsewhere than in the header."""
+    if layout.name == "HTSeq":  # whose further attributes have no count of unassigned reads
+        table = table.set_aside(np.isnan(dense(table.values[table.rows.index.str.endswith("no_feature")])).all(axis=0))
+    columns, name = table.columns, sample_name(table.path)
+    if layout.name.startswith("GEO"):
+        return replace(table, columns=geo_samples(table))
+    if layout.name == "featureCounts":
+        short = [sample_name(Path(PureWindowsPath(file).name)) for file in columns.index]
+        names = short if len(set(short)) == len(short) else columns.index
+        return replace(table, columns=columns.assign(file=columns.index).set_axis(names))
+    if any(table.header):
+        return table
+    if len(columns) == 1:
+        names = [name]
+    elif layout.name == "HTSeq":
+        names = [f"{name}_{i + 1}" for i in range(len(columns))]
+    elif layout.name == "STAR" and len(columns) == len(STRANDS):
+        names = STRANDS
+    else:
+        raise InputError(
+            f"{table.path} has no header: its first row is {table.rows.index[0][:40]!r} and numbers. Add a row that "
+            "names the columns. If that is the row, and the names are numbers, leave its first cell empty."
+        )
+    return replace(table, columns=columns.set_axis(names), rows=table.rows.rename(columns={"": "attribute"}))
+
+
+def _one_measure(table: Table, layout: Layout, options: Options) -> tuple[Table, str | None]:
+    """Keep one column for each sample, and return which measure of it that is."""
+    headers = table.columns.index.tolist()
+    pairs = split_measures(table, options, one_sample=layout.one_sample or headers == STRANDS)
+    if pairs is None:
+        if options.measure is not None:
+            raise InputError(f"measure= picks one of several measures, and {table.path} has one. Leave it out.")
+        if layout.name == "GCT" or not any(table.header):  # where the format says that all are samples
+            return table, None
+        return only_samples(table, options, np.array([plain_header(name) in MEASURES for name in headers])), None
+    measure = pick_measure([name for _, name in pairs if name], options.measure, table.path)
+    chosen = {sample for sample, name in pairs if name == measure}
+    is_chosen = np.array([name == measure for _, name in pairs])
+    is_kept = is_chosen | np.array([not name or sample not in chosen for sample, name in pairs])
+    names = np.where(is_chosen, [sample or sample_name(table.path) for sample, _ in pairs], headers).astype(object)
+    table = replace(table, columns=table.columns.set_axis(names)).with_columns(is_kept)
+    return table if "" in chosen else only_samples(table, options, ~is_chosen[is_kept]), measure

@@ -1,14 +1,21 @@
 """Tables of samples x cell types."""
 
+import re
+from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
+from scdeconv._genes import plain_header
 from scdeconv._messages import InputError, listed, logger
-from scdeconv.io._annotation import check_names
+from scdeconv.io._annotation import as_spreadsheet_text, check_names
 from scdeconv.io._atomic import AnyPath, atomic_write
-from scdeconv.io._formulas import as_spreadsheet_text
-from scdeconv.io._table import read_table
+from scdeconv.io._formats import read_file
+from scdeconv.io._samples import are_summaries
+from scdeconv.io._table import Options, Table
+
+_CIBERSORTS_OWN = re.compile(r"(pearson)?correlation|rmse|absolutescore.*")
 
 
 def read_fractions(
@@ -19,7 +26,8 @@ def read_fractions(
     Parameters
     ----------
     path
-        A text table or an xlsx workbook. Columns of text, and CIBERSORT's columns about the fit, are left out.
+        A text table, an xlsx workbook or an R file. Columns of text, CIBERSORT's columns about the fit, and a row or
+        column that is the total or mean of the others are left out.
     decimal, sheet
         As in :func:`read_bulk`.
 
@@ -35,9 +43,12 @@ def read_fractions(
     >>> sd.io.read_fractions("flow.csv").loc["s1"].to_dict()
     {'B': 10.5, 'T': 60.0}
     """
-    table = read_table(path, decimal=decimal, sheet=sheet)
-    if not any(table.header):
-        raise InputError(f"{path} has no header. Add a first row that names the cell types.")
+    table = read_file(Path(path), Options(decimal=decimal, sheet=sheet))
+    if not isinstance(table, Table) or not any(table.header):
+        raise InputError(f"{path} is no table with a header. It needs a first row that names the cell types.")
+    is_type = np.array([not _CIBERSORTS_OWN.fullmatch(plain_header(name)) for name in table.columns.index])
+    table = table.set_aside(~is_type | are_summaries(table, is_type)).turned()
+    table = table.with_columns(~are_summaries(table, True)).turned()
     check_names(table.rows.index, "sample", path)
     check_names(table.columns.index, "cell type", path)
     if len(table.rows.columns):

@@ -3,16 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import pandas as pd
 
 from scdeconv._genes import ID_COLUMNS, gene_likeness, plain_header
 from scdeconv._messages import InputError, listed
 from scdeconv.io._columns import SAMPLE_COLUMN
-from scdeconv.io._table import Table
-
-Orientation: TypeAlias = Literal["auto", "genes_in_rows", "samples_in_rows"]
+from scdeconv.io._table import Orientation, Table
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ _SAMPLE_LABEL = re.compile(r"(sample|patient|donor|mix|bulk|cell|TCGA-|GTEX-).*|
 def find_layout(table: Table) -> Layout:
     """Return the first layout whose signs the table shows."""
     headers = set(map(plain_header, table.header))
-    marks = [*(" ".join(row[:2]) for row in table.comments), *table.summaries]
+    marks = [*(" ".join(row[:2]) for row in table.comments), *table.rows.index[:5], *table.rows.index[-6:]]
     for layout in LAYOUTS:
         if set(layout.headers.split()) <= headers and (not layout.mark or any(re.match(layout.mark, m) for m in marks)):
             return layout

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from scdeconv._genes import plain_header
 from scdeconv._messages import InputError, listed
+from scdeconv.io._table import Options, Table
 
 # Measures and their units, best first. TPM leads, because its maker knew the lengths of this sample's transcripts.
 MEASURES = {
@@ -42,27 +41,28 @@ def pick_measure(offered: Sequence[str], measure: str | None, path: Path) -> str
     return found
 
 
-def split_measures(columns: pd.DataFrame, *, one_sample: bool) -> list[tuple[str, str]] | None:
+def split_measures(table: Table, options: Options, *, one_sample: bool) -> list[tuple[str, str]] | None:
     """Return each column's sample and measure, or None if the columns are just samples.
 
     The measure may be the whole header, a part of it, or in a header row of its own.
     """
-    names = columns.index.tolist()
-    n_measures = sum(plain_header(name) in MEASURES for name in names)
-    if one_sample or n_measures >= len(names) / 2:
+    names, notes = table.columns.index.tolist(), [note.tolist() for _, note in table.columns.items()]
+    ways = [list(zip(names, note, strict=True)) for note in notes if any(map(unit_of, set(note)))]
+    if not one_sample and not options.listed(names).any():
+        is_measure = [plain_header(name) in MEASURES for name in names]
+        one_sample = all(is_measure) or (options.measure is not None and any(is_measure))
+        ways.append(list(map(_split_header, names)))
+    if one_sample:
         return [("", name) for name in names]
-    options = [list(zip(names, note, strict=True)) for _, note in columns.items() if any(map(unit_of, set(note)))]
-    options.append(list(map(_split_header, names)))
-    for pairs in options:
-        measures = Counter(sample for sample, _ in set(pairs))
-        n_with_several = sum(count > 1 for count in measures.values())
-        if n_measures or n_with_several >= min(2, len(measures)):
+    for pairs in ways:
+        n_measures = Counter(sample for sample, _ in set(pairs))
+        is_asked = options.measure is not None or options.listed(list(n_measures)).any()
+        has_several = sum(count > 1 for count in n_measures.values()) >= min(2, len(n_measures))
+        if has_several or (is_asked and any(measure for _, measure in pairs)):
             return pairs
     return None
 
 
 def _split_header(name: str) -> tuple[str, str]:
-    if plain_header(name) in MEASURES:
-        return "", name
     found = next(filter(None, (form.fullmatch(name[:200]) for form in _SAMPLE_WITH_MEASURE)), None)
     return (found["sample"], found["measure"]) if found else (name, "")

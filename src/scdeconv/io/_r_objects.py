@@ -1,19 +1,24 @@
 """Seurat's and Bioconductor's objects, and R's matrices and data frames, as AnnData or as a table."""
 
+import io
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from anndata import AnnData
+from pyarrow import csv
 from scipy import sparse
 
+from scdeconv._genes import as_text
 from scdeconv._messages import InputError, listed
 from scdeconv._slots import safe_names
 from scdeconv.io._annotation import storable
+from scdeconv.io._r_slides import add_experiment_slides, add_seurat_slides
 from scdeconv.io._r_values import RMatrix, RValue, read_r
-from scdeconv.io._table import Table, frame_table
+from scdeconv.io._table import Options, Table, read_table
 
 _EXPORT = (
     "In R, keep the counts of some cells, and their labels:\n"
@@ -22,38 +27,46 @@ _EXPORT = (
     "    write.csv(object[[]], 'labels.csv')  # or colData(object)\n"
     "Then read counts.rds with labels='labels.csv'."
 )
-_MAX_BULK_COLUMNS = 5_000  # a wider matrix holds cells, with no annotation among them
 _MAIN_ASSAYS = ("counts", "exprs", "E", "unstranded")
+# What Seurat's loaders call the measured RNA. The active assay is often one that was corrected, integrated or sketched.
+_MEASURED = re.compile(r"RNA|Spatial(\.(\d+um|Polygons))?|Xenium|Vizgen|Nanostring|originalexp|Gene Expression")
 
 
-def is_r_file(path: Path) -> bool:
-    """Tell R's files by their names."""
-    return bool(re.search(r"\.(rds|rda|rdata)(\.gz)?$", path.name, re.IGNORECASE))
-
-
-def read_r_object(path: Path, part: str | None) -> AnnData | Table:
-    """Read the expression in an R file. `part` names one of several objects, or a Seurat object's assay."""
+def read_r_object(path: Path, options: Options) -> AnnData | Table:
+    """Read the expression in an R file. `options.sheet` names an object, an assay or a layer, or several with `/`."""
     try:
         objects = read_r(path)
     except MemoryError as error:
         raise InputError(f"{error} {_EXPORT}") from None
+    asked = [] if options.sheet is None else [options.sheet] if options.sheet in objects else options.sheet.split("/")
     try:
-        name, value = _choose(objects, part)
-        if value.is_frame:
-            return frame_table(value.frame(), path)
-        if value.is_matrix:
-            values, rows, columns = value.matrix()
-            if rows is None or columns is None or values.dtype == object:
-                raise InputError("The matrix must hold numbers, and have both rownames and colnames.")
-            if isinstance(values, np.ndarray) and len(columns) <= _MAX_BULK_COLUMNS:
-                return frame_table(pd.DataFrame(values, rows, columns), path)
-            return Table(path, values, pd.DataFrame(index=rows), pd.DataFrame(index=columns), ["", *columns])
-        adata = _seurat(value, None if part == name else part) if value.get("meta.data") else _experiment(value)
+        value = _choose("object", _usable(objects), asked)
+        if value.is_frame or value.is_matrix:
+            found = value.frame() if value.is_frame else _matrix_table(value.matrix(), path)
+        else:
+            found = _seurat(value, asked) if value.get("meta.data") else _experiment(value, asked)
+            found.uns["read"] = {"file": path.name, "layout": value.classes[0], "orientation": "genes_in_rows"}
+        if asked:
+            raise InputError(f"It has no {listed(asked)}. Leave out sheet=.")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = error if isinstance(error, InputError) else f"Its parts do not fit together ({error}). {_EXPORT}"
         raise InputError(f"{path} cannot be read. {cause}") from error
-    adata.uns["read"] = {"file": path.name, "layout": value.classes[0], "orientation": "genes_in_rows"}
-    return adata
+    return read_table(_as_text_file(found), path, options) if isinstance(found, pd.DataFrame) else found
+
+
+def _choose(what: str, candidates: dict[str, Any], asked: list[str], defined: str | None = None) -> Any:
+    """Take the candidate that was asked for, which leaves `asked`, or the one that the format defines, or ask."""
+    if asked and asked[0] in candidates:
+        return candidates[asked.pop(0)]
+    if len(candidates) == 1 or (defined in candidates and not asked):
+        return candidates.get(str(defined)) or next(iter(candidates.values()))
+    raise InputError(f"Set sheet= to the {what} to read: {listed(candidates, 30)}.")
+
+
+def _measured(assays: dict[str, RValue], active: str) -> str | None:
+    """Return the assay of measured RNA. Of several, as for two sizes of bins, it is the active one."""
+    names = list(filter(_MEASURED.fullmatch, assays))
+    return names[0] if len(names) == 1 else active if active in names else None
 
 
 def _is_experiment(value: RValue) -> bool:
@@ -62,25 +75,36 @@ def _is_experiment(value: RValue) -> bool:
     return not value.is_frame and any(all(map(value.get, names.split())) for names in slots)
 
 
-def _choose(objects: dict[str, RValue], part: str | None) -> tuple[str, RValue]:
-    """Find the one object that can hold expression, in plain lists too."""
+def _usable(objects: dict[str, RValue]) -> dict[str, RValue]:
+    """Find the objects that can hold expression, in plain lists too."""
     found = dict(objects)
     for value in objects.values():
         found |= dict(value.items()) if value.classes == ["list"] and not _is_experiment(value) else {}
-    usable = {
-        name: value for name, value in found.items() if _is_experiment(value) or value.is_matrix or value.is_frame
-    }
-    if part in usable:
-        return part, usable[part]
-    choices = [name for name, value in usable.items() if _is_experiment(value)] or list(usable)
-    if len(choices) == 1 and (part is None or usable[choices[0]].get("meta.data")):
-        return choices[0], usable[choices[0]]
-    if usable:
-        raise InputError(f"Set sheet= to the object to read: {listed(usable, 30)}.")
+    if usable := {
+        name: each for name, each in found.items() if _is_experiment(each) or each.is_matrix or each.is_frame
+    }:
+        return usable
     raise InputError(
         f"It holds {listed(value.classes[0] for value in objects.values())}, and no Seurat object of version 3 or "
         f"later, SingleCellExperiment, SummarizedExperiment, ExpressionSet, matrix or data frame. {_EXPORT}"
     )
+
+
+def _matrix_table(matrix: RMatrix, path: Path) -> Table | pd.DataFrame:
+    values, rows, columns = matrix
+    if columns is None or (rows is None and values.dtype != object):
+        raise InputError("The matrix must have both rownames and colnames.")
+    if values.dtype == object:  # as.matrix makes text of every cell if one column is text
+        return pd.DataFrame(values, rows, columns)
+    return Table(path, values, pd.DataFrame(index=rows), pd.DataFrame(index=columns), ["", *columns])
+
+
+def _as_text_file(frame: pd.DataFrame) -> io.TextIOWrapper:
+    """Write a data frame as text, so that it is read exactly as a file of the same cells is."""
+    frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(names="", allow_duplicates=True)
+    columns = [pa.array(cells if cells.dtype.kind in "iuf" else as_text(cells)) for _, cells in frame.items()]
+    csv.write_csv(pa.table(columns, as_text(frame.columns)), text := io.BytesIO(), csv.WriteOptions(delimiter="\t"))
+    return io.TextIOWrapper(io.BytesIO(text.getvalue()), "utf-8")
 
 
 def _matrix(value: RValue) -> RMatrix:
@@ -93,17 +117,16 @@ def _matrix(value: RValue) -> RMatrix:
     return inner.matrix()
 
 
-def _seurat(seurat: RValue, name: str | None) -> AnnData:
+def _seurat(seurat: RValue, asked: list[str]) -> AnnData:
     assays = dict(seurat["assays"].items())
-    # The active assay is often one that was corrected or integrated.
-    usual = ["RNA", "Spatial", "originalexp", *seurat["active.assay"].vector()]
-    name = name or next(name for name in usual if name in assays)
-    if name not in assays:
-        raise InputError(f"Set sheet= to one of its assays, {listed(assays)}, or leave it out.")
-    assay = assays[name]
+    defined = _measured(assays, seurat["active.assay"].vector()[0])
+    has_layer = defined and asked and asked[0] in dict((assays[defined].get("layers") or assays[defined]).items())
+    assay = _choose("assay", assays, [] if has_layer else asked, defined)
     if assay.get("layers"):
         cells, genes = assay["cells"].matrix(), assay["features"].matrix()
-        matrices = {kind: _join_layers(assay["layers"], kind, genes, cells) for kind in ("counts", "data")}
+        layers = dict(assay["layers"].items())
+        kinds = [asked.pop(0)] if asked and asked[0] in layers else ["counts", "data"]
+        matrices = {kind: _join_layers(layers, kind, genes, cells) for kind in kinds}
         var, gene_names, cell_names = assay["meta.data"].frame(), genes.rows, cells.rows
     else:
         slots = {kind: _matrix(assay[kind]) for kind in ("counts", "data")}
@@ -116,56 +139,65 @@ def _seurat(seurat: RValue, name: str | None) -> AnnData:
     if (idents := seurat.get("active.ident")) and "ident" not in obs:
         obs["ident"] = pd.Series(idents.vector(), index=idents.names("names"))
     matrices = {kind: values for kind, values in matrices.items() if values is not None}
-    return _assemble(matrices, obs.reindex(cell_names), cell_names, var, gene_names)
+    return add_seurat_slides(_assemble(matrices, obs.reindex(cell_names), cell_names, var, gene_names), seurat)
 
 
-def _join_layers(layers: RValue, kind: str, genes: RMatrix, cells: RMatrix) -> Any:
+def _join_layers(layers: dict[str, RValue], kind: str, genes: RMatrix, cells: RMatrix) -> Any:
     """Join Seurat 5's `counts.a` and `counts.b`. Two tables of true and false say which genes and cells each has."""
-    left, blocks, order = np.ones(len(cells.values), dtype=bool), [], []
-    for name, layer in sorted(layers.items(), key=lambda pair: pair[0] != kind):
+    names = [name for name in layers if kind in (name, name.partition(".")[0])]
+    names = [name for name in names if "Gene Expression" in name] or names  # and not the antibodies beside it
+    names = [kind] if kind in names and cells.values[:, cells.columns == kind].all() else names
+    if not names or not (cells.values[:, cells.columns.isin(names)].sum(axis=1) == 1).all():
+        if names and kind != "data":
+            raise InputError(
+                f"Its layers {listed(names)} do not hold each cell once. Join them, or name one in sheet=."
+            )
+        return None
+    blocks, order = [], []
+    for name in names:
         rows, columns = (np.flatnonzero(side.values[:, side.columns == name]) for side in (genes, cells))
-        if name.partition(".")[0] != kind or not left[columns].all():
-            continue
-        values = _matrix(layer).values
-        if values.shape == (len(genes.values), len(left)):
+        if (values := _matrix(layers[name]).values).shape == (len(genes.values), len(cells.values)):
             return values
-        values, left[columns] = sparse.csc_matrix(values), False
-        blocks.append(
-            sparse.csc_matrix((values.data, rows[values.indices], values.indptr), (len(genes.values), len(columns)))
-        )
+        values = sparse.csc_matrix(values)
+        shape = len(genes.values), len(columns)
+        blocks.append(sparse.csc_matrix((values.data, rows[values.indices], values.indptr), shape))
         order.append(columns)
-    if blocks and left.any() and kind == "counts":
-        raise InputError(f"{left.sum():,} of its {len(left):,} cells are in no layer of counts. Drop those cells.")
-    return None if left.any() else sparse.hstack(blocks, format="csc")[:, np.argsort(np.concatenate(order))]
+    return sparse.hstack(blocks, format="csc")[:, np.argsort(np.concatenate(order))]
 
 
-def _experiment(value: RValue) -> AnnData:
+def _experiment(whole: RValue, asked: list[str]) -> AnnData:
     """Read a SummarizedExperiment, an ExpressionSet, or a list of matrices."""
-    assays = value.get("assays") or value.get("assayData") or value
-    assays = assays.get(".->data") or assays.get("data") or assays
-    named = [(name, assay) for name, assay in assays.items() if assays is not value or assay.is_matrix]
-    if not named:
+    # Made from a Seurat object, an experiment has the active assay as its main one, and the others as altExps.
+    main_name = title.vector()[0] if (title := whole.get("int_metadata", "mainExpName")) else "main"
+    others = whole.get("int_colData", "altExps")
+    experiments = {main_name: whole} | {name: other["se"] for name, other in (others.items() if others else ())}
+    value = _choose("experiment", experiments, asked, _measured(experiments, main_name) or main_name)
+
+    slot = value.get("assays") or value.get("assayData") or value
+    slot = slot.get(".->data") or slot.get("data") or slot
+    assays = {name: assay for name, assay in slot.items() if slot is not value or assay.is_matrix}
+    if not assays:
         raise InputError("It has no assay.")
-    (name, main), *others = sorted(named, key=lambda pair: pair[0] not in _MAIN_ASSAYS)
-    values, gene_names, cell_names = _matrix(main)
-    matrices = {name: values} | {
-        name: assay.matrix().values for name, assay in others if assay.is_matrix or assay.is_frame
+    names = sorted(assays, key=lambda name: ([name] != asked[:1], name not in _MAIN_ASSAYS))
+    values, gene_names, cell_names = _matrix(_choose("assay", assays, asked, names[0]))
+    layers = {
+        name: assays[name].matrix().values for name in names[1:] if assays[name].is_matrix or assays[name].is_frame
     }
 
     def table(*places: RValue | None) -> pd.DataFrame:
         return max((place.frame() for place in places if place), key=lambda t: t.shape[::-1], default=pd.DataFrame())
 
     ranges = value.get("rowRanges") or value
-    obs = table(*map(value.get, ["colData", "phenoData", "samples", "targets"]))
+    obs = table(*map(whole.get, ["colData", "phenoData", "samples", "targets"]))
     var = table(ranges.get("elementMetadata"), *map(value.get, ["elementMetadata", "featureData", "genes"]))
     # An experiment keeps the names apart from its assays, whose own names may be absent or out of date.
     own = (ranges.get("partitioning") or ranges.get("ranges") or ranges).names("NAMES")
     gene_names = next((names for names in (own, gene_names) if names is not None), pd.RangeIndex(values.shape[0]))
-    if value.get("colData") and not isinstance(obs.index, pd.RangeIndex):
+    if whole.get("colData") and not isinstance(obs.index, pd.RangeIndex):
         cell_names = obs.index
     elif cell_names is None:
         cell_names = pd.Index(obs["Barcode"]) if "Barcode" in obs else pd.RangeIndex(values.shape[1])
-    return _assemble(matrices, obs, cell_names, var, gene_names)
+    return add_experiment_slides(_assemble({names[0]: values} | layers, obs, cell_names, var, gene_names), whole)
 
 
 def _assemble(

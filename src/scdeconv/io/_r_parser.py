@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import struct
 import warnings
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from rdata.parser import DEFAULT_ALTREP_MAP, CharFlags, RObject, RObjectInfo, RObjectType
 from rdata.parser._parser import parse_r_object_info, wrap_constructor
 from rdata.parser._xdr import ParserXDR
@@ -20,6 +22,7 @@ from scdeconv._messages import InputError
 MAX_FILE_BYTES = 8 * 10**9
 MAX_UNPACKED_BYTES = 32 * 10**9
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_COMPRESSIONS[b"\x28\xb5"] = lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd"))
 # A package, the base namespace and an unbound value, each with a type that rdata knows and that is stored alike
 _STORED_AS = {248: RObjectType.NAMESPACE.value, 250: RObjectType.BASEENV.value, 252: RObjectType.BASEENV.value}
 _CALLS_WITH_ATTRIBUTES = (RObjectType.ATTRLANG.value, RObjectType.ATTRLIST.value)
@@ -40,7 +43,7 @@ def parse(path: Path) -> tuple[RObject, bool]:
                     file = stack.enter_context(unpack(file))
             is_workspace = file.peek(2)[:2] == b"RD"
             if not file.read(7 if is_workspace else 2).endswith(b"X\n"):
-                raise ValueError("saveRDS and save did not write it, or did with ascii = TRUE")
+                raise ValueError("it is not what saveRDS or save write, unless with ascii = TRUE")
             return _StreamParser(file).parse_all().object, is_workspace
     except MemoryError:
         raise MemoryError(

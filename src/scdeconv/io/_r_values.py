@@ -3,8 +3,8 @@
 A Seurat object holds functions, environments and graphs, which no conversion of the whole would get past.
 """
 
+import re
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from scdeconv._messages import InputError, listed
+from scdeconv._tables import existing
 from scdeconv.io._atomic import AnyPath
+
+_VECTORS = ("STR", "REAL", "INT", "LGL")
 
 
 class RMatrix(NamedTuple):
@@ -40,9 +43,10 @@ class RValue:
             raise InputError(f"The R object of class {listed(self.classes)} has no {name!r}.")
         return found
 
-    def get(self, name: str) -> "RValue | None":
-        """Return a part, or None if it is absent or NULL."""
-        return self._attributes.get(name) or dict(self.items()).get(name) or None
+    def get(self, name: str, *inner: str) -> "RValue | None":
+        """Return a part, or a part of that, or None if it is absent or NULL."""
+        found = self._attributes.get(name) or dict(self.items()).get(name) or None
+        return found.get(*inner) if found and inner else found
 
     @cached_property
     def _attributes(self) -> dict[str, "RValue"]:
@@ -71,9 +75,12 @@ class RValue:
         """Return a flat array, or a Categorical for a factor. NA is None in text, and NaN among numbers."""
         if self._kind == "S4" and self.classes == ["Rle"]:
             return self["values"].vector().repeat(self["lengths"].vector())
-        if self._kind not in ("STR", "REAL", "INT", "LGL"):
+        if self._kind not in _VECTORS:
             raise InputError(f"An R object of class {listed(self.classes)} stands where a vector should.")
         values = self._node.value
+        if "class" in self._attributes and "integer64" in self.classes:  # bit64 keeps its bits in doubles
+            whole = np.asarray(values).view(np.int64)
+            return np.where(whole == np.iinfo(np.int64).min, np.nan, whole)
         if levels := self._attributes.get("levels"):
             labels = pd.Categorical(levels.vector(), pd.Index(levels.vector(), dtype=object).dropna().unique())
             return labels.take(np.ma.filled(values, 0) - 1, allow_fill=True)
@@ -84,17 +91,27 @@ class RValue:
         return _names(self._attributes.get(slot))
 
     def frame(self) -> pd.DataFrame:
-        """Return a data frame, tibble or Bioconductor DataFrame, less any columns that are not plain vectors."""
+        """Return a data frame, tibble or Bioconductor DataFrame."""
         if "AnnotatedDataFrame" in self.classes:
             return self["data"].frame()
         index = self.names("row.names") if "row.names" in self._attributes else self.names("rownames")
-        columns = [
-            (name, column.vector())
-            for name, column in self.items()
-            if column.classes == ["Rle"] or (column._kind in ("STR", "REAL", "INT", "LGL") and not column.is_matrix)
-        ]
+        columns = [pair for name, column in self.items() for pair in column._as_columns(name)]
         table = pd.DataFrame({i: values for i, (_, values) in enumerate(columns)}, index=index)
         return table.set_axis(pd.Index([name for name, _ in columns], dtype=object), axis=1)
+
+    def _as_columns(self, name: str) -> list[tuple[str, Any]]:
+        """Spread a matrix or a table within a table as `write.csv` does. What has no one value a row is left out."""
+        if self.is_frame:
+            parts = [pair for part, column in self.items() for pair in column._as_columns(part)]
+        elif self._kind == "VEC":
+            cells = [cell.vector() if cell._kind in _VECTORS else () for _, cell in self.items()]
+            return [(name, pd.Series([cell[0] for cell in cells]).to_numpy())] if set(map(len, cells)) == {1} else []
+        elif self._kind in _VECTORS and self.is_matrix:
+            values, _, titles = self.matrix()
+            parts = list(zip(range(1, values.shape[1] + 1) if titles is None else titles, values.T, strict=True))
+        else:
+            return [(name, self.vector())] if self._kind in _VECTORS or self.classes == ["Rle"] else []
+        return [(name if len(parts) == 1 else f"{name}.{part}", values) for part, values in parts]
 
     @property
     def is_frame(self) -> bool:
@@ -129,12 +146,16 @@ class RValue:
         return RMatrix(values, rows, columns)
 
 
+def is_r_file(path: AnyPath) -> bool:
+    """Tell R's files by their names."""
+    return bool(re.search(r"\.(rds|rda|rdata|robj)(\.gz)?$", str(path), re.IGNORECASE))
+
+
 def read_r(path: AnyPath) -> dict[str, RValue]:
     """Return the objects of an .rda or .RData file by their names, or that of an .rds file under the file's stem."""
     from scdeconv.io._r_parser import parse
 
-    path = Path(path).expanduser()
-    tree, is_workspace = parse(path)
+    tree, is_workspace = parse(path := existing(path))
     return dict(_pairs(tree)) if is_workspace else {path.stem: RValue(tree)}
 
 

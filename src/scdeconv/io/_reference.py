@@ -1,9 +1,10 @@
 """Read a reference of single cells or sorted samples, with its labels."""
 
 import re
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import pandas as pd
 from anndata import AnnData
@@ -11,14 +12,14 @@ from scipy import sparse
 
 from scdeconv._genes import plain_header
 from scdeconv._matrix import open_reference
-from scdeconv._messages import InputError, check_choice, listed, warn
+from scdeconv._messages import InputError, listed, warn
 from scdeconv.io._annotation import distinct
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._expression import to_anndata
 from scdeconv.io._formats import read_file
-from scdeconv.io._layouts import Orientation
-from scdeconv.io._sheets import join_sheet, read_classes
+from scdeconv.io._sheets import join_sheet, listed_in, read_classes
 from scdeconv.io._stores import is_store
+from scdeconv.io._table import Options, Orientation
 
 
 def read_reference(
@@ -44,7 +45,8 @@ def read_reference(
     orientation, decimal
         For a table, as in :func:`read_bulk`.
     sheet
-        The worksheet or R object, in a file with several. For a Seurat object, an assay other than `RNA`.
+        The worksheet or R object, in a file with several. Within an object, the assay or layer, if the
+        measured RNA is not wanted or not plain. `"lung/RNA"` names both.
 
     Returns
     -------
@@ -59,11 +61,11 @@ def read_reference(
     >>> sd.io.read_reference("sorted.csv").obs["cell_type"].tolist()
     ['B', 'B', 'T', 'T']
     """
-    check_choice("orientation", orientation, get_args(Orientation))
-    adata = read_file(Path(path), decimal=decimal, sheet=sheet, as_sparse=True)
+    options = Options(orientation, decimal=decimal, sheet=sheet)
+    adata = read_file(Path(path), options, as_sparse=True)
     repeats: list[str] = []
     if not isinstance(adata, AnnData):
-        adata = to_anndata(adata, orientation=orientation)
+        adata = to_anndata(adata, replace(options, listed=listed_in(labels)))
         adata.X = sparse.csr_matrix(adata.X)
         names = adata.obs_names.tolist()
         repeats, adata.obs_names = adata.obs_names[adata.obs_names.duplicated()].unique().tolist(), distinct(names)
@@ -104,7 +106,8 @@ def _add_labels(adata: AnnData, labels: AnyPath | pd.DataFrame | pd.Series, deci
         raise InputError("labels= has the cells' names and nothing else. Add a column of cell types.")
     for name, column in joined.items():
         adata.obs[name] = column
-        if joined.shape[1] == 1 or (plain_header(name) == "celltype" and "cell_type" not in joined):
-            adata.obs["cell_type"] = column
+    candidates = [name for name in joined if joined.shape[1] == 1 or plain_header(name) == "celltype"]
+    if len(candidates) == 1:  # of several, groupby= chooses later
+        adata.obs["cell_type"] = joined[candidates[0]]
     if absent:
         warn(f"labels= has no row for {len(absent):,} of {adata.n_obs:,} cells, such as {listed(absent, 3)}.")

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import filterfalse
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,37 +14,51 @@ from scdeconv._genes import as_text
 from scdeconv._messages import InputError, listed, warn
 from scdeconv._slots import safe_names
 from scdeconv._tables import MISSING, NUMBER, find_decimal, read_cells
-from scdeconv.io._annotation import check_names, column_names, holds_numbers, typed
+from scdeconv.io._annotation import check_names, column_names, from_spreadsheet_text, holds_numbers, typed
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._columns import names_rows
-from scdeconv.io._formulas import from_spreadsheet_text
+from scdeconv.io._r_values import is_r_file, read_r
+
+Sheet: TypeAlias = AnyPath | pd.DataFrame | pd.Series
 
 _BARCODE = re.compile(r"[ACGT]{8,}(?:[-_+.]?[ACGT]{8,})*")
 _AFFIXES = re.compile(r"^.*[_:#](?=\D)|[-.]1$")
 
 
-def join_sheet(
-    obs: pd.DataFrame, sheet: AnyPath | pd.DataFrame | pd.Series, argument: str, decimal: str | None = None
-) -> tuple[pd.DataFrame, list]:
+def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
+    """Return a test of which of some names are in the sheet's column of names."""
+    if isinstance(sheet := _loaded(sheet), pd.DataFrame | pd.Series):
+        columns = [["", *cells] for _, cells in _with_index(sheet).items()]
+    else:
+        header, rows, _ = ([], [], "") if sheet is None else read_cells(sheet, bool, _is_header)
+        columns = [
+            list(map(from_spreadsheet_text, cells)) for cells in zip(*[header] * any(header), *rows, strict=True)
+        ]
+    # The first cell is a header, unless those under it show that this is the column of names and it is no title.
+    spelt = [(cells[0], set(cells[1:])) for cells in _as_r_spells(*map(_comparable, columns))]
+
+    def is_listed(names: Sequence[str]) -> np.ndarray:
+        (names,) = _as_r_spells(_comparable(names)) if spelt else (names,)
+        first, cells = max(spelt, key=lambda column: len(column[1].intersection(names)), default=("", set()))
+        cells = cells if names_rows(first) or cells.isdisjoint(names) else cells | {first}
+        return np.array([name in cells and name != "" for name in names], dtype=bool)
+
+    return is_listed
+
+
+def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | None) -> tuple[pd.DataFrame, list]:
     """Return the sheet's other columns in the order of `obs`, joined by name, and the names that it lacks."""
     keys = [_comparable(obs.index), *([_comparable(obs["file"])] if "file" in obs else [])]
-    if isinstance(sheet, pd.DataFrame | pd.Series):
-        table = pd.DataFrame(sheet)
-        has_names = not isinstance(table.index, pd.RangeIndex)
-        table = table.reset_index(drop=not has_names, allow_duplicates=True)
-        candidates = table = table.set_axis(safe_names(table.columns), axis=1)
-        table = table.iloc[:, 1:] if has_names and not sheet.index.name else table
+    if isinstance(sheet := _loaded(sheet), pd.DataFrame | pd.Series):
+        candidates = _with_index(sheet)
+        table = candidates if sheet.index.name or isinstance(sheet.index, pd.RangeIndex) else candidates.iloc[:, 1:]
     else:
         candidates, separator = _read_sheet(sheet, [name for names in keys for name in names])
     columns = {column: _comparable(cells) for column, cells in candidates.items()}
 
     # Ever looser ways to compare the names are tried, until one finds every name or every row.
     best: tuple[int, list[str], str, list[str]] = (0, keys[0], "", next(iter(columns.values()), []))
-    ways: list[Callable] = [
-        lambda *sides: sides,
-        _as_r_spells,
-        *([_by_barcode, _less_affixes] * (argument == "labels")),
-    ]
+    ways: list[Callable] = [lambda *sides: sides, _as_r_spells, *[_by_barcode, _less_affixes] * (argument == "labels")]
     for way in ways:
         for column, names, cells in ((column, *way(key, cells)) for key in keys for column, cells in columns.items()):
             n_shared = len(set(names) & set(cells))
@@ -73,8 +88,8 @@ def read_classes(path: AnyPath, n_columns: int) -> pd.Categorical | None:
     def is_class(row: list[str]) -> bool:
         return "1" in row[1:] and len(row) > 2 and set(row[1:]) <= {"0", "1", "2", ""}
 
-    _, rows, _ = read_cells(path, is_class)
-    if not all(map(is_class, rows)) or len(rows) >= len(rows[0]):
+    rows = [] if is_r_file(path) else read_cells(path, is_class)[1]
+    if not rows or not all(map(is_class, rows)) or len(rows) >= len(rows[0]):
         return None
     marks = np.array([row[1:] for row in rows])
     member = marks[:, (marks != "").any(axis=0)] == "1"
@@ -84,6 +99,27 @@ def read_classes(path: AnyPath, n_columns: int) -> pd.Categorical | None:
             f"with at most one 1 in it. They have {member.shape[1]:,}, with up to {member.sum(axis=0).max()}."
         )
     return pd.Categorical([rows[column.argmax()][0] if column.any() else None for column in member.T])
+
+
+def _loaded(sheet: Sheet | None) -> Sheet | None:
+    """Read a data frame or a named vector from an R file. Leave anything else as it is."""
+    if isinstance(sheet, pd.DataFrame | pd.Series | None) or not is_r_file(sheet):
+        return sheet
+    found = [value for value in read_r(sheet).values() if value.is_frame or value.classes[0] in ("factor", "vector")]
+    if len(found) != 1:
+        raise InputError(f"{sheet} should hold one data frame or named vector. In R, save that alone with saveRDS.")
+    return (
+        found[0].frame() if found[0].is_frame else pd.Series(found[0].vector(), found[0].names("names"), name="label")
+    )
+
+
+def _with_index(sheet: pd.DataFrame | pd.Series) -> pd.DataFrame:
+    table = pd.DataFrame(sheet).reset_index(drop=isinstance(sheet.index, pd.RangeIndex), allow_duplicates=True)
+    return table.set_axis(safe_names(table.columns), axis=1)
+
+
+def _is_header(row: list[str]) -> bool:
+    return any(map(names_rows, row))
 
 
 def _comparable(names: Iterable[object]) -> list[str]:
@@ -127,7 +163,7 @@ def _read_sheet(path: AnyPath, names: list[str]) -> tuple[pd.DataFrame, str]:
     def has_name(row: list[str]) -> bool:
         return not known.isdisjoint(_comparable(row)) or any(map(_BARCODE.search, row))
 
-    header, rows, separator = read_cells(path, has_name, lambda row: any(map(names_rows, row)) and not has_name(row))
+    header, rows, separator = read_cells(path, has_name, lambda row: _is_header(row) and not has_name(row))
     titles = column_names([name or f"column_{i + 1}" for i, name in enumerate(header)])
     table = pd.DataFrame(rows, columns=titles, dtype=object)
     table = table.loc[:, [bool(name) or any(cells) for name, (_, cells) in zip(header, table.items(), strict=True)]]

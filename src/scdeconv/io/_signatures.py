@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from scdeconv._genes import as_text, looks_like_probes, portable_names
 from scdeconv._measurement import Scale, is_array, resolve_scale, to_linear
@@ -16,10 +15,13 @@ from scdeconv._signature import MAX_TYPES, assemble, for_tissue, is_signature
 from scdeconv._slots import SIGNATURE
 from scdeconv.io._annotation import check_names, gene_table
 from scdeconv.io._atomic import AnyPath
+from scdeconv.io._expression import only_genes
 from scdeconv.io._formats import read_file
 from scdeconv.io._fractions import write_text_table
 from scdeconv.io._layouts import genes_in_rows
+from scdeconv.io._samples import only_samples
 from scdeconv.io._stores import is_store, read_store, write_h5ad
+from scdeconv.io._table import Options, Table, dense
 
 SignatureLike: TypeAlias = AnnData | pd.DataFrame | str | PathLike[str]
 
@@ -53,15 +55,15 @@ def read_signature(
     """
     if is_store(path):
         return as_signature(read_store(path), scale=scale)
-    table = read_file(Path(path), decimal=decimal, sheet=sheet)
+    table = read_file(Path(path), options := Options(decimal=decimal, sheet=sheet))
     if isinstance(table, AnnData):
         raise InputError(f"{path} holds cells or samples, not a signature. Run sd.tl.build_signature on it first.")
     if not any(table.header):
         raise InputError(f"{path} has no header. Add a first row that names the cell types.")
+    table = only_samples(only_genes(_genes_down(table)), options)
     if len(table.rows.columns):
         logger.info(f"These columns of {path} are not read as values: {listed(table.rows)}.")
-    values = np.asarray(table.values.toarray() if sparse.issparse(table.values) else table.values, dtype=float)
-    return _from_matrix(values, table.rows, table.columns, scale, source=path, file=Path(path).name)
+    return _from_table(table, scale, file=Path(path).name)
 
 
 def as_signature(signature: SignatureLike, *, scale: Scale = "auto") -> AnnData:
@@ -149,23 +151,24 @@ def _from_frame(frame: pd.DataFrame, scale: Scale) -> AnnData:
         )
     rows, columns = (pd.DataFrame(index=pd.Index(as_text(names), dtype=object)) for names in frame.axes)
     values = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-    return _from_matrix(values, rows, columns, scale, source="the signature table")
+    return _from_table(_genes_down(Table(Path("the signature table"), values, rows, columns, [])), scale)
 
 
-def _from_matrix(
-    values: np.ndarray, genes: pd.DataFrame, types: pd.DataFrame, scale: Scale, *, source: object, **params: Any
-) -> AnnData:
-    """Make a signature of genes x types, or of types x genes where the names show that."""
-    if genes_in_rows(genes.index.tolist(), types.index.tolist(), by_names_only=True) is False:
-        genes, types = types, genes
-    else:
-        values = values.T
+def _genes_down(table: Table) -> Table:
+    """Turn a table of types x genes, where the names show that it is one."""
+    is_turned = genes_in_rows(table.rows.index.tolist(), table.columns.index.tolist(), by_names_only=True) is False
+    return table.turned() if is_turned else table
+
+
+def _from_table(table: Table, scale: Scale, **params: Any) -> AnnData:
+    genes, types, source = table.rows, table.columns, table.path
     if len(types) > MAX_TYPES:
         raise InputError(
             f"There are {len(types):,} cell types in {source}, and the limit is {MAX_TYPES:,}. "
             "If its columns are cells, read it with sd.io.read_reference and run sd.tl.build_signature."
         )
     check_names(types.index, "cell type", source)
+    values = np.asarray(dense(table.values), dtype=float).T
     if (empty := ~(np.abs(values) > 0).any(axis=1) | np.isinf(values).any(axis=1)).any():
         raise InputError(f"In {source}, the column of {listed(types.index[empty])} is empty or infinite. Remove it.")
     # A gene that one profile lacks cannot be compared across types, and a missing value is never a zero.
@@ -174,7 +177,7 @@ def _from_matrix(
         raise InputError(f"No row of {source} has a value for every cell type. Fill the gaps, or drop a column.")
     if not complete.all():
         warn(f"Genes with missing values in {source} are left out: {listed(genes.index[~complete])}.")
-    values, var = np.ascontiguousarray(values[:, complete]), gene_table(genes[complete])
+    values, var = np.ascontiguousarray(values[:, complete]), gene_table(genes[complete], table.decimal)
     found = resolve_scale(values, scale, what="the signature")
     obs = pd.DataFrame({"cell_type": types.index.tolist()})
     from_array = looks_like_probes(var) or is_array(to_linear(values, found))

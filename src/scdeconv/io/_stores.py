@@ -2,12 +2,13 @@
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import anndata
 import h5py
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -15,6 +16,8 @@ from scdeconv._matrix import open_hdf5, repeated_names_allowed
 from scdeconv._messages import InputError
 from scdeconv._tables import existing
 from scdeconv.io._atomic import AnyPath, atomic_write, check_outputs
+
+_ROWS_PER_WRITE = 128
 
 
 def is_store(path: AnyPath) -> bool:
@@ -61,7 +64,7 @@ def write_h5ad(adata: AnnData, path: AnyPath, *, overwrite: bool = False) -> Non
             with _DeferredErrors(draft, "w+") as stream:
                 try:
                     with h5py.File(stream, "w") as file:
-                        anndata.io.write_elem(file, "/", portable)
+                        anndata.experimental.write_dispatched(file, "/", portable, _write_element)
                         if portable.raw is None:
                             file.pop("raw", None)  # older versions of anndata cannot read a null
                 finally:
@@ -71,6 +74,16 @@ def write_h5ad(adata: AnnData, path: AnyPath, *, overwrite: bool = False) -> Non
         # Both are notices of defaults to come, about a layout that the user has no say in here.
         warnings.filterwarnings("ignore", "Writing zarr v2|.*Consolidated metadata|.*autosharding")
         portable.write_zarr(draft, convert_strings_to_categoricals=False)
+
+
+def _write_element(write: Callable, group: h5py.Group, key: str, value: Any, *, dataset_kwargs: Any, **_: Any) -> None:
+    """Write a turned matrix a few rows at a time, where h5py would copy all of it."""
+    if type(value) is not np.ndarray or value.ndim != 2 or value.dtype.kind != "f" or value.flags.c_contiguous:
+        return write(group, key, value, dataset_kwargs=dataset_kwargs)
+    stored = group.create_dataset(key, value.shape, value.dtype)
+    stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    for start in range(0, len(value), _ROWS_PER_WRITE):
+        stored[start : start + _ROWS_PER_WRITE] = value[start : start + _ROWS_PER_WRITE]
 
 
 class _DeferredErrors(io.FileIO):

@@ -1,30 +1,50 @@
-"""A table of numbers with named rows and columns, from a text file, a worksheet or a data frame."""
+"""A table of numbers with named rows and columns, from text. Worksheets and data frames become text first."""
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import compress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self, TextIO, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from tqdm import tqdm
 
 from scdeconv._genes import as_text
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._tables import MISSING, NUMBER, Rows, Values, is_workbook, open_bytes, trimmed
-from scdeconv.io._annotation import column_names
-from scdeconv.io._atomic import AnyPath
-from scdeconv.io._columns import find_columns, names_rows, word_columns
-from scdeconv.io._formulas import from_spreadsheet_text
+from scdeconv._tables import MISSING, NUMBER, Rows, Values, trimmed
+from scdeconv.io._annotation import column_names, from_spreadsheet_text
+from scdeconv.io._columns import find_names, header_kinds, names_rows, word_columns
+
+Orientation: TypeAlias = Literal["auto", "genes_in_rows", "samples_in_rows"]
 
 MAX_COLUMNS = 2_000_000
 MAX_VALUES = 2_000_000_000
-_SUMMARY_ROW = re.compile(
-    r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)|no_feature|ambiguous|too_low_aQual|not_aligned"
-    r"|alignment_not_unique|(?i:(grand )?totals?:?|sum)"
-)
+_VALUES_PER_SLAB = 5_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user has said about a file. `listed` tells which of some names their sample sheet has."""
+
+    orientation: Orientation = "auto"
+    measure: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    exclude: Collection[str] = ()
+    listed: Callable[[Sequence[str]], np.ndarray] = lambda names: np.zeros(len(names), dtype=bool)
+    is_bulk: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("orientation", self.orientation, get_args(Orientation))
+        check_choice("decimal", self.decimal, (None, ".", ","))
+
+    @property
+    def remedy(self) -> str:
+        """How to say what a column is."""
+        by_arguments = "List the samples in a sheet given as samples=, or name what is no sample in exclude=."
+        return by_arguments if self.is_bulk else "Rename what is a sample, and remove what is none."
 
 
 @dataclass
@@ -39,68 +59,64 @@ class Table:
     corner: str = ""  # the header of the names
     decimal: str | None = "."
     comments: list[list[str]] = field(default_factory=list)
-    summaries: list[str] = field(default_factory=list)  # the names of the summary rows that were left out
+
+    def turned(self) -> Self:
+        """Swap the rows and columns."""
+        return replace(self, values=self.values.T, rows=self.columns, columns=self.rows)
+
+    def with_columns(self, is_kept: np.ndarray) -> Self:
+        """Keep some columns. Where they stand together, as they mostly do, the values are not copied."""
+        at = np.flatnonzero(is_kept)
+        kept = slice(at[0], at[-1] + 1) if len(at) and at[-1] - at[0] < len(at) else at
+        return replace(self, values=self.values[:, kept], columns=self.columns.iloc[kept])
+
+    def set_aside(self, is_out: np.ndarray) -> Self:
+        """Make annotation of some columns of numbers."""
+        if is_out.all():
+            raise InputError(f"{self.path} has no column of numbers beside its names and annotation. Check its header.")
+        notes = pd.DataFrame(map(as_text, dense(self.values[:, is_out]).T), self.columns.index[is_out], dtype=object).T
+        rows = pd.concat([self.rows.reset_index(drop=True), notes], axis=1).set_axis(self.rows.index)
+        return replace(self, rows=rows).with_columns(~is_out)
 
 
-def read_table(
-    path: AnyPath, *, decimal: str | None = None, sheet: str | None = None, as_sparse: bool = False
-) -> Table:
-    """Read a table, less its summary rows and empty rows."""
-    check_choice("decimal", decimal, (None, ".", ","))
-    path = Path(path).expanduser()
-    with open_bytes(path, sheet) as file:
-        rows = Rows(file, path)
-        if rows.width > MAX_COLUMNS:
-            raise InputError(f"{path} has {rows.width:,} columns, and the limit is {MAX_COLUMNS:,}. Save it as h5ad.")
-        if size := _gct_size(rows):
-            rows.extend_head(sum(size[3:4]))
-        header, notes, start = _find_header(rows, size)
-        name, text = find_columns(header, rows.head[start:])
-        if size:
-            text = sorted({name, *range(len(header))[: 1 + (size[2] if len(size) > 2 else 1)]})
-        column_names(header[column] for column in text)  # refuses too many
-        if header[name] and header.count(header[name]) > 1:
-            raise InputError(f"Several columns of {path} are called {header[name]!r}. Rename all but one.")
-        if len(text) == len(header):
-            raise InputError(f"{path} has no column of numbers beside its names and annotation. Check the header row.")
-        if decimal is None and is_workbook(path) and not any("," in row[-1] for row in rows.head[start:]):
-            decimal = "."
-        blocks = Values(rows, start, header, text, name, decimal)
-        expected = path.stat().st_size // (sum(map(len, rows.head[-1])) + len(header))
-        values, labels, summaries, filled = _gather(blocks, text.index(name), None if as_sparse else expected, path)
+def dense(values: Any) -> np.ndarray:
+    """Return a small part of a table's values as an array."""
+    return values.toarray() if sparse.issparse(values) else values
 
-    numeric = blocks.numeric
-    named = np.array([bool(header[column]) for column in numeric])
-    if any(header) and (unnamed := np.flatnonzero(filled & ~named)).size:
-        raise InputError(f"Column {numeric[unnamed[0]] + 1} of {path} has values and no name. Name it in the header.")
-    if not (used := filled | named).all():
-        values, numeric = values[:, used], list(compress(numeric, used))
-    if size and size[:2] != (shape := [values.shape[0] + len(summaries), len(numeric)]):
+
+def read_table(file: TextIO, path: Path, options: Options, *, as_sparse: bool = False) -> Table:
+    """Read the text of a table."""
+    rows = Rows(file, path).read_head()
+    if rows.width > MAX_COLUMNS:
+        raise InputError(f"{path} has {rows.width:,} columns, and the limit is {MAX_COLUMNS:,}. Save it as h5ad.")
+    if size := _gct_size(rows):
+        rows.read_head(sum(size[3:4]))
+    header, notes, start = _find_header(rows, size)
+    name, is_text = _find_text(header, rows.head[start:], options, path)
+    if size:
+        is_text = np.arange(len(header)) <= max(name, size[2] if len(size) > 2 else 1)
+    if is_text.all():
+        raise InputError(f"{path} has no column of numbers beside its names and annotation. {options.remedy}")
+    blocks = Values(rows, start, header, is_text, options.decimal)
+    texts: list[np.ndarray] = []
+    parts = _gather(blocks, name, options, texts)
+    if as_sparse:
+        values = sparse.vstack([sparse.csr_matrix(part, dtype=float) for part in parts], format="csr")
+    else:
+        values = _stack(parts, int((~is_text).sum()), path)
+    text = pd.DataFrame(np.vstack(texts), columns=np.flatnonzero(is_text), dtype=object)
+
+    about_columns = pd.DataFrame({row[0]: pd.Series(row, dtype=object) for row in notes}, range(len(header)))
+    about_columns = about_columns.fillna("").set_axis(pd.Index(header, dtype=object))[~is_text]
+    about_rows, comments = _annotation(text, header, name), list(rows.comments.values())
+    table = Table(path, values, about_rows, about_columns, header, header[name], blocks.decimal, comments)
+    is_used = about_columns.index != ""
+    is_used[~is_used] = ~np.isnan(dense(values[:, ~is_used])).all(axis=0)
+    if any(header) and len(unnamed := np.flatnonzero(~is_text)[is_used & (about_columns.index == "")]):
+        raise InputError(f"Column {unnamed[0] + 1} of {path} has values and no name. Name it in the header.")
+    if size and size[:2] != (shape := [len(text), int(is_used.sum())]):
         raise InputError(f"{path} declares {size[:2]} rows and columns, and has {shape}. Check that it is whole.")
-    about_rows = _annotation(pd.DataFrame(dict(zip(text, labels, strict=True)), dtype=object), header, name)
-    about_columns = pd.DataFrame(
-        {row[0]: [row[i] if i < len(row) else "" for i in numeric] for row in notes},
-        index=pd.Index([header[i] for i in numeric], dtype=object),
-    )
-    comments = list(rows.comments.values())
-    return Table(path, values, about_rows, about_columns, header, header[name], blocks.decimal, comments, summaries)
-
-
-def frame_table(frame: pd.DataFrame, path: Path) -> Table:
-    """Sort the columns of a data frame as those of a file are."""
-    frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(names="", allow_duplicates=True)
-    header, frame = as_text(frame.columns), frame.set_axis(range(frame.shape[1]), axis=1)
-    if frame.empty:
-        raise InputError(f"The data frame in {path} is empty.")
-    name, text = find_columns(header, [as_text(row) for row in frame[:30].to_numpy(dtype=object)])
-    is_summary = np.array([bool(_SUMMARY_ROW.fullmatch(cell)) for cell in as_text(frame[name])])
-    frame = frame[~is_summary] if is_summary.any() else frame
-    values = frame.drop(columns=text).select_dtypes("number")
-    if values.empty:
-        raise InputError(f"The data frame in {path} has no column of numbers beside its names and annotation.")
-    rest = pd.DataFrame({i: as_text(frame[i]) for i in frame.columns.difference(values.columns)}, dtype=object)
-    columns = pd.DataFrame(index=pd.Index([header[i] for i in values], dtype=object))
-    return Table(path, values.to_numpy(dtype=float), _annotation(rest, header, name), columns, header, header[name])
+    return table if is_used.all() else table.with_columns(is_used)
 
 
 def _gct_size(rows: Rows) -> list[int]:
@@ -160,46 +176,63 @@ def _find_header(rows: Rows, size: list[int]) -> tuple[list[str], list[list[str]
     return header, [row for row in block if row is not best], start
 
 
-def _gather(blocks: Values, name: int, n_expected: int | None, path: Path) -> tuple[Any, list, list[str], np.ndarray]:
-    """Return the values, sparse if no number of rows is expected; the text; summary rows; and the filled columns."""
-    width, n_rows = len(blocks.numeric), 0
-    dense, parts, filled = np.empty((0, width)), [], np.zeros(width, dtype=bool)
-    labels: defaultdict[int, list[str]] = defaultdict(list)
-    summaries: list[str] = []
-    for text, values in blocks:
-        names = text[name]
-        summaries += (found := set(filter(_SUMMARY_ROW.fullmatch, names)))
-        if found or not all(names):
-            kept = np.array([cell not in found for cell in names]) & (
-                np.array(list(map(bool, names))) | ~np.isnan(values).all(1)
+def _find_text(header: list[str], head: list[list[str]], options: Options, path: Path) -> tuple[int, np.ndarray]:
+    """Return the column of names, and which columns to read as text."""
+    words, titles = {column for column in word_columns(head) if column < len(header)}, pd.Index(header)
+    name, has_row_numbers = find_names(header, head, words)
+    if header[name] and header.count(header[name]) > 1:
+        raise InputError(f"Several columns of {path} are called {header[name]!r}. Rename all but one.")
+    # Annotation that starts with numbers may go on with words, as the chromosomes do.
+    is_text = np.isin(header_kinds(header), ["coined", "common"]) | np.isin(np.arange(len(header)), list(words))
+    is_text = (is_text & ~(options.listed(header) & ~titles.duplicated(keep=False))) | titles.isin(options.exclude)
+    is_text[name] = True
+    if has_row_numbers:
+        is_text[0], header[0] = True, ""
+    column_names(titles[is_text])  # refuses too many
+    return name, is_text
+
+
+def _gather(blocks: Values, name: int, options: Options, texts: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield each block's numbers and add its text to `texts`, less the empty rows."""
+    numeric = np.flatnonzero(~blocks.is_text)
+    for cells, numbers, spoilt in tqdm(blocks, "Reading", unit=" blocks", delay=2, leave=False, disable=None):
+        text, values = (
+            np.array(cells, dtype=object).reshape(-1, blocks.is_text.sum()),
+            numbers.reshape(-1, len(numeric)),
+        )
+        names = text[:, blocks.is_text[:name].sum()]
+        if spoilt:
+            row, at = np.argwhere(np.isinf(values))[0]
+            remedy = "set decimal= to the file's decimal mark" if NUMBER.fullmatch(spoilt) else "write NA for a gap"
+            raise InputError(
+                f"In {blocks.rows.path}, row {names[row][:40]!r} has {spoilt[:40]!r} in column "
+                f"{blocks.header[numeric[at]] or int(numeric[at]) + 1!r}, which is not a finite number. "
+                f"Correct it, or {remedy}.{' If the column is no sample, name it in exclude=.' * options.is_bulk}"
             )
-            text, values = [list(compress(cells, kept)) for cells in text], values[kept]
-        if not filled.all():
-            filled |= ~np.isnan(values).all(axis=0)
-        for column, cells in enumerate(text):
-            labels[column] += cells
-        start, n_rows = n_rows, n_rows + len(values)
-        if n_expected is None:
-            parts.append(sparse.csr_matrix(values))
-            continue
-        if n_rows * width > MAX_VALUES:
-            raise InputError(f"{path} has over {MAX_VALUES:,} values, which is the limit. Save it as h5ad.")
-        if n_rows > len(dense):  # spare rows take no memory until they are written
-            earlier, dense = dense[:start], np.empty((2 * max(n_rows, min(n_expected, 2**27 // width)), width))
-            dense[:start] = earlier
-            del earlier
-        dense[start:n_rows] = values
-    if not filled.any():
-        raise InputError(f"No row of {path} has a value. Check that the file is whole.")
-    return sparse.vstack(parts, format="csr") if parts else dense[:n_rows], list(labels.values()), summaries, filled
+        is_filled = slice(None) if all(names) else (names != "") | ~np.isnan(values).all(axis=1)
+        texts.append(text[is_filled])
+        yield values[is_filled]
+
+
+def _stack(blocks: Iterable[np.ndarray], width: int, path: Path) -> np.ndarray:
+    """Stack rows whose number is not known ahead. Each slab is freed once copied, so the table is in memory once."""
+    slabs, end = [np.empty((0, width))], 0
+    for block in blocks:
+        if end + len(block) > len(slabs[-1]):
+            slabs[-1:], end = [slabs[-1][:end], np.empty((len(block) + _VALUES_PER_SLAB // width, width))], 0
+            if len(slabs) * _VALUES_PER_SLAB > MAX_VALUES:
+                raise InputError(f"{path} has over {MAX_VALUES:,} values, which is the limit. Save it as h5ad.")
+        slabs[-1][end : (end := end + len(block))] = block
+    slabs[-1] = slabs[-1][:end]
+    values = np.empty((sum(map(len, slabs)), width))
+    for rows in np.split(values, np.cumsum([len(slab) for slab in slabs[:-1]])):
+        rows[:] = slabs.pop(0)
+    return values
 
 
 def _annotation(text: pd.DataFrame, header: list[str], name: int) -> pd.DataFrame:
     names = pd.Index(list(map(from_spreadsheet_text, text.pop(name).tolist())), dtype=object)
     titles = {column: header[column] if any(header) else "gene_name" for column in text}
     samples = {title for column, title in enumerate(header) if column not in titles}  # whose notes are of no use
-    return (
-        text[[column for column, title in titles.items() if title and title not in samples]]
-        .rename(columns=titles)
-        .set_axis(names)
-    )
+    kept = [column for column, title in titles.items() if title and title not in samples]
+    return text[kept].rename(columns=titles).set_axis(names)

@@ -1,7 +1,12 @@
-"""Space Ranger's output: counts, positions and images."""
+"""Slides: Space Ranger's counts, positions and pictures wherever they lie, and slides that were saved as objects."""
 
+import io
 import json
-from collections.abc import Mapping, Sequence
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,26 +16,36 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._messages import InputError, listed
-from scdeconv._tables import existing, open_text
+from scdeconv._messages import InputError, listed, logger
+from scdeconv._tables import existing, opener
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._formats import read_file
+from scdeconv.io._stores import is_store, read_store
+from scdeconv.io._table import Options
 
-_POSITIONS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
-_COUNTS = [f"*{kind}_feature_bc_matrix{suffix}" for kind in ("filtered", "raw") for suffix in (".h5", "")]
+_COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
+# Forms of file names, best first. Archives such as GEO put a sample's name before them, and .gz after.
+_POSITIONS = [r"positions\.parquet", r"positions\.csv", r"positions.*\.(csv|parq)", r"(?<!annotated_)cell_segm.*json"]
+_COUNTS = [rf"{kind}.*{end}" for kind in ("filtered", "raw_feature", "") for end in (r"\.h5\b", "_matrix$", r"\.mtx")]
+_PREFIX = re.compile(r"(.*?)(spatial.)?(tissue_positions|(?<!annotated_)cell_segmentations)")
+_HD_PART = re.compile(r"square_\d+um|segmented_outputs")
 
 
-def read_visium(path: AnyPath | Sequence[AnyPath] | Mapping[str, AnyPath], *, images: bool = True) -> AnnData:
-    r"""Read the spots under tissue from Space Ranger's output, in the form that scanpy and squidpy use.
+def read_visium(
+    path: AnyPath | Sequence[AnyPath] | Mapping[str, AnyPath], *, images: bool = True, sheet: str | None = None
+) -> AnnData:
+    r"""Read the spots under tissue of one or more slides, in the form that scanpy and squidpy use.
 
     Parameters
     ----------
     path
-        A run's folder or its `outs`; for Visium HD, one size of bins, such as `outs/binned_outputs/square_016um`.
-        A list of them gives one object over the genes that all have, and so does `{name: folder}`. By default a
-        slide is named after its run's folder.
+        A run of Space Ranger: its folder, its `outs`, or for Visium HD `outs/binned_outputs/square_016um` or
+        `outs/segmented_outputs`. Or a folder of GEO's loose files, of several slides too. Or an h5ad, zarr or R file
+        with positions. A list of these gives one object over the genes that all have, and so does `{name: path}`.
     images
         Whether to read the pictures of the tissue.
+    sheet
+        The assay of an R object, as in :func:`read_reference`.
 
     Returns
     -------
@@ -50,88 +65,143 @@ def read_visium(path: AnyPath | Sequence[AnyPath] | Mapping[str, AnyPath], *, im
     >>> sd.io.read_visium("section").obsm["spatial"].tolist()
     [[500.0, 300.0]]
     """
-    if isinstance(path, Mapping):
-        folders = {str(name): Path(folder) for name, folder in path.items()}
-    else:
-        paths = [Path(path)] if isinstance(path, str | PathLike) else [Path(folder) for folder in path]
-        if len(folders := {_run_name(folder): folder for folder in paths}) < len(paths):
-            raise InputError(f"The slides would not have distinct names: {listed(paths)}. Rename their folders.")
-    if not folders:
+    paths = [path] if isinstance(path, str | PathLike) else list(path.values() if isinstance(path, Mapping) else path)
+    if not paths:
         raise InputError("path= names no folder. Give the output of Space Ranger.")
-    slides = {name: _read_slide(existing(folder), name, images) for name, folder in folders.items()}
+    slides = []
+    for at, source in enumerate(map(existing, paths)):
+        is_object = source.is_file() or is_store(source)
+        found = [_read_object(source, sheet)] if is_object else list(_read_folder(source, images))
+        if len(found) == 1 and (len(paths) > 1 or isinstance(path, Mapping) or not is_object):
+            _rename(found[0], str(list(path)[at]) if isinstance(path, Mapping) else _run_name(source))
+        slides += map(_under_tissue, found)
     if len(slides) == 1:
-        return next(iter(slides.values()))
-    return anndata.concat(slides, index_unique="_", merge="same", uns_merge="unique")
+        return slides[0]
+    names = [slide.obs["library_id"].dropna().unique().tolist() for slide in slides]
+    if pd.Index([name for own in names for name in own]).has_duplicates:
+        raise InputError(f"The slides of {listed(paths)} would not have distinct names. Rename them.")
+    whole = anndata.concat(slides, keys=[own[0] for own in names], index_unique="_", merge="same", uns_merge="unique")
+    whole.obs["library_id"] = whole.obs["library_id"].astype("category")
+    return whole
 
 
-def _run_name(folder: Path) -> str:
-    parts = [part for part in folder.resolve().parts[1:] if part not in ("outs", "binned_outputs")]
-    return next((part for part in reversed(parts) if not part.startswith("square_")), "slide")
+def _run_name(path: Path) -> str:
+    parts = [
+        part for part in path.resolve().parts if part not in ("outs", "binned_outputs") and not _HD_PART.match(part)
+    ]
+    return re.sub(r"(?i)\.(h5ad|zarr|rds|rda|rdata)(\.gz)?$", "", parts[-1].strip("/")) or "slide"
 
 
-def _read_slide(folder: Path, name: str, images: bool) -> AnnData:
-    folder = folder / "outs" if (folder / "outs").is_dir() else folder
-    if bins := sorted(folder.glob("binned_outputs/square_*um")):
-        raise InputError(f"{folder} is Visium HD. Give the folder of one size of bins: {listed(bins)}.")
-    spatial = folder / "spatial" if (folder / "spatial").is_dir() else folder
-    counts = _find(folder, *_COUNTS)
-    positions = _find(spatial, "*tissue_positions.parquet", "*tissue_positions.csv*", "*tissue_positions_list.csv*")
-    if counts is None or positions is None:
-        lacks = "filtered_feature_bc_matrix.h5" if counts is None else "spatial/tissue_positions.csv"
-        raise InputError(f"{folder} has no {lacks}, nor its older or raw form. Give Space Ranger's whole outs folder.")
-
-    table, adata = _read_positions(positions), read_file(counts, decimal=None, sheet=None)
-    assert isinstance(adata, AnnData)
-    if len(absent := adata.obs_names.difference(table.index)):
-        raise InputError(f"{positions} lacks the spots {listed(absent, 3)} of {counts}. Both must come from one run.")
-    table = table.loc[adata.obs_names].rename_axis(None)
-    adata.obs = table[_POSITIONS[1:4]].astype(int).assign(library_id=pd.Categorical([name] * len(table)))
-    adata.obsm["spatial"] = table[["pxl_col_in_fullres", "pxl_row_in_fullres"]].to_numpy()
-    adata.uns["spatial"] = {name: _read_images(spatial, images)}
-    return adata if (under_tissue := table["in_tissue"].to_numpy() == 1).all() else adata[under_tissue].copy()
+def _rename(adata: AnnData, name: str) -> None:
+    """Name an object's one slide. Several keep their own names."""
+    pictures = list(adata.uns.get("spatial", {}).values())
+    if "library_id" not in adata.obs and len(pictures) > 1:
+        raise InputError(f"{name} holds several slides, and has no obs['library_id'] to tell them apart. Add it.")
+    if "library_id" not in adata.obs or adata.obs["library_id"].nunique() < 2:
+        adata.obs["library_id"] = pd.Categorical([name] * adata.n_obs)
+        adata.uns["spatial"] = {name: pictures[0]} if len(pictures) == 1 else {}
 
 
-def _find(folder: Path, *patterns: str) -> Path | None:
-    """Return the file of the first pattern that has one. Archives such as GEO put a sample's name before it."""
-    for pattern in patterns:
-        found = sorted(file for file in folder.glob(pattern) if not file.name.startswith("."))
-        if len({file.name.removesuffix(".gz") for file in found}) > 1:
-            raise InputError(f"{folder} holds several slides ({listed(found, 3)}). Put each in a folder of its own.")
-        if found:
+def _under_tissue(adata: AnnData) -> AnnData:
+    is_off = adata.obs.get("in_tissue", pd.Series()).isin([0, False, "0", "False"]).to_numpy()
+    return adata[~is_off].copy() if is_off.any() else adata
+
+
+def _read_object(path: Path, sheet: str | None) -> AnnData:
+    adata = read_store(path) if is_store(path) else read_file(path, Options(sheet=sheet), as_sparse=True)
+    if not isinstance(adata, AnnData) or "spatial" not in adata.obsm:
+        raise InputError(f"{path} has no positions. Give Space Ranger's folder, or an object with obsm['spatial'].")
+    # CELLxGENE puts the flag is_single among the slides.
+    pictures = {name: each for name, each in adata.uns.get("spatial", {}).items() if isinstance(each, Mapping)}
+    adata.uns["spatial"] = pictures
+    if "library_id" not in adata.obs and len(pictures) < 2:
+        _rename(adata, next(iter(pictures), _run_name(path)))
+    return adata
+
+
+def _read_folder(folder: Path, images: bool) -> Iterator[AnnData]:
+    """Read a slide for each file of positions. What stands before that file's usual name marks the slide's others."""
+    folder = (folder / "outs" if (folder / "outs").is_dir() else folder).resolve()
+    parts = [part for part in [*folder.glob("binned_outputs/*"), *folder.glob("*")] if _HD_PART.fullmatch(part.name)]
+    folder = parts[0] if len(parts) == 1 else folder
+    files = [file for file in [*folder.glob("*"), *folder.glob("*spatial/*")] if file.exists() and file.name[0] != "."]
+    prefixes = sorted({found[1] for file in files if (found := _PREFIX.match(file.name))}) or [""]
+    if len(parts) > 1 or len(set(re.findall(r"\d+um", " ".join(prefixes)))) > 1:
+        raise InputError(
+            f"{folder} is Visium HD. Give the folder of one kind of bins: {listed(sorted(parts) or prefixes)}."
+        )
+    # Visium HD may keep one set of pictures above all sizes of bins.
+    above = [
+        file for parent in folder.parents[:2] for file in parent.glob("spatial/*_image*") if _HD_PART.match(folder.name)
+    ]
+    for prefix in prefixes:
+        longer = tuple(other for other in prefixes if len(other) > len(prefix))
+        own = [file for file in files if file.name.startswith(prefix) and not file.name.startswith(longer)]
+        places, name = [own, files * (len(prefixes) == 1), above], prefix.strip("_-. ") or "slide"
+        counts, positions = _find(places, *_COUNTS), _find(places, *_POSITIONS)
+        if counts is None or positions is None:
+            lacks = "filtered_feature_bc_matrix.h5" if counts is None else "spatial/tissue_positions.csv"
+            raise InputError(f"{folder} has no {prefix}{lacks}, nor another form of it. Add it, or unpack its archive.")
+        adata, table = read_file(counts, Options()), _read_positions(positions)
+        assert isinstance(adata, AnnData)
+        if len(absent := adata.obs_names.difference(table.index)):
+            raise InputError(
+                f"{positions} lacks the spots {listed(absent, 3)} of {counts}. Both must come from one run."
+            )
+        table = table.loc[adata.obs_names].rename_axis(None)
+        adata.obs = table.iloc[:, :-2].astype(int).assign(library_id=pd.Categorical([name] * len(table)))
+        adata.obsm["spatial"] = table[["pxl_col_in_fullres", "pxl_row_in_fullres"]].to_numpy()
+        adata.uns["spatial"] = {name: _read_pictures(places, images)}
+        yield adata
+
+
+def _find(places: list[list[Path]], *forms: str) -> Path | None:
+    """Return the file of the best form in the nearest place that has one."""
+    for files, form in product(places, forms):
+        if found := sorted(file for file in files if re.search(form, file.name)):
+            if len({file.name.removesuffix(".gz") for file in found}) > 1:
+                raise InputError(f"Nothing shows which of {listed(found, 3)} to read. Give each slide its own folder.")
             return found[0]
     return None
 
 
+@contextmanager
+def _unpacked(path: Path) -> Iterator[io.BytesIO]:
+    try:
+        with opener(path)(path, "rb") as file:
+            yield io.BytesIO(file.read())
+    except (ValueError, LookupError, TypeError, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not as Space Ranger writes it ({error}). Copy it again.") from error
+
+
 def _read_positions(path: Path) -> pd.DataFrame:
     """Space Ranger 2 added a header to the same six columns. People rename the file, so its first line decides."""
-    try:
-        if path.suffix == ".parquet":
-            table = pd.read_parquet(path)[_POSITIONS]
+    with _unpacked(path) as file:
+        if ".geojson" in path.name:
+            cells = json.load(file)["features"]
+            centres = [np.mean(cell["geometry"]["coordinates"][0][1:], axis=0)[::-1] for cell in cells]
+            barcodes = [f"cellid_{int(cell['properties']['cell_id']):09}-1" for cell in cells]
+            table = pd.DataFrame(centres, barcodes, _COLUMNS[-2:])
         else:
-            with open_text(path) as file:
-                table = pd.read_csv(file, header=None, dtype=str)
-            has_header = _POSITIONS[1] in table.iloc[0].tolist()
-            table = table[1:].set_axis(table.iloc[0], axis=1)[_POSITIONS] if has_header else table
-        table = table.set_axis(_POSITIONS, axis=1).set_index("barcode").astype(float)
-    except (ValueError, KeyError) as error:
-        raise InputError(f"{path} is not a table of {', '.join(_POSITIONS)} ({error}). Copy it again.") from error
-    if table.index.has_duplicates or table.isna().any(axis=None):
-        raise InputError(f"{path} repeats barcodes or has empty fields. Copy it again.")
+            names = None if ".parquet" in path.name or b"in_tissue" in file.getvalue()[:200] else _COLUMNS
+            table = pd.read_parquet(file) if ".parquet" in path.name else pd.read_csv(file, names=names)
+            table = table[_COLUMNS].astype({"barcode": str}).set_index("barcode").astype(float)
+        if table.index.has_duplicates or table.isna().any(axis=None):
+            raise ValueError("it repeats barcodes or has empty fields")
     return table
 
 
-def _read_images(folder: Path, images: bool) -> dict[str, Any]:
+def _read_pictures(places: list[list[Path]], images: bool) -> dict[str, Any]:
     from PIL import Image
 
     found: dict[str, Any] = {"images": {}, "scalefactors": {}}
-    try:
-        if path := _find(folder, "*scalefactors_json.json*"):
-            with open_text(path) as file:
-                found["scalefactors"] = json.load(file)
-        for size in ("hires", "lowres") if images else ():
-            if path := _find(folder, f"*tissue_{size}_image.png"):
-                with Image.open(path) as image:
-                    found["images"][size] = np.array(image.convert("RGB"))
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Copy it again, or remove it.") from error
+    if path := _find(places, r"scalefactors.*\.json"):
+        with _unpacked(path) as file:
+            found["scalefactors"] = json.load(file)
+    for size in ("hires", "lowres") if images else ():
+        if path := _find(places, rf"{size}_image.*\.png", rf"{size}_image.*\.(jpe?g|tif)"):
+            with _unpacked(path) as file:
+                found["images"][size] = np.array(Image.open(file).convert("RGB"))
+    if images and not (found["images"] and found["scalefactors"]):
+        logger.info("A slide lacks tissue_lowres_image.png or scalefactors_json.json, so its maps have no picture.")
     return found
