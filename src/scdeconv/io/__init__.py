@@ -9,6 +9,7 @@ from scdeconv.io._r_values import RValue as RValue
 from scdeconv.io._r_values import read_r as read_r
 from scdeconv.io._reference import as_reference as as_reference
 from scdeconv.io._reference import read_reference
+from scdeconv.io._sheets import join_sheet as join_sheet
 from scdeconv.io._signatures import SignatureLike as SignatureLike
 from scdeconv.io._signatures import as_signature, read_signature, write_signature
 from scdeconv.io._stores import write_h5ad

@@ -46,7 +46,7 @@ def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
     return is_listed
 
 
-def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | None) -> tuple[pd.DataFrame, list]:
+def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | None = None) -> tuple[pd.DataFrame, list]:
     """Return the sheet's other columns in the order of `obs`, joined by name, and the names that it lacks."""
     keys = [_comparable(obs.index), *([_comparable(obs["file"])] if "file" in obs else [])]
     if isinstance(sheet := _loaded(sheet), pd.DataFrame | pd.Series):
