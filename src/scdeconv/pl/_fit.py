@@ -58,7 +58,7 @@ def fit(
     row = _find(fits, sample)
     metrics = fits.iloc[row]
     observed, parts = next(ExpectedParts(bulk, key)(np.array([row])))
-    known = parts[:-1] if bulk.uns[key]["unknown"] or bulk.uns[key].get("adds_malignant") else parts
+    known = parts[_slots.load_table(bulk, key + _slots.RNA).columns.isin(signature.obs["cell_type"])]
     x, y = (1 + 1e6 * values / np.nansum(observed) for values in (known.sum(axis=0), observed))
     mine = (signature.obs["tissue"].astype(str) == metrics["tissue"]).to_numpy()
     colors = type_colors(signature.obs["cell_type"][mine], colors_of(bulk, key), palette)

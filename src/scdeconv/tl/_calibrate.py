@@ -71,6 +71,7 @@ def calibrate(
     known = truth.notna().any(axis=1).to_numpy()
     if not known.any():
         raise InputError("measured= has no value for any sample of the bulk. Give some.")
+    known = known | (options.get("normal") is not None)  # which refers to all samples, and lets others in
     subset = bulk[known].to_memory(copy=True)
     subset.obsm.clear()
     subset.uns = {name: value for name, value in subset.uns.items() if not name.startswith(_slots.FRACTIONS)}
@@ -95,7 +96,7 @@ def calibrate(
         )
     calibrated.obs["cell_calibration" if quantity == "cells" else "rna_calibration"] = factors
     calibrated.uns["method"] = subset.uns[_slots.FRACTIONS]["method"]
-    calibrated.uns["calibration"] = {"quantity": quantity, "samples": np.array(subset.obs_names, dtype=str)}
+    calibrated.uns["calibration"] = {"quantity": quantity, "samples": np.array(truth.dropna(how="all").index, dtype=str)}
     for note in notes:
         logger.info(note)
     return calibrated
