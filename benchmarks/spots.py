@@ -2,8 +2,13 @@
 
 python -m benchmarks.spots panel [FOLDER]   # imaged tissue beside other tools; FOLDER gets one CASE.csv a case
 python -m benchmarks.spots studies          # spots of one study's cells, fitted with another's, beside plain EM
-python -m benchmarks.spots ablation         # what each constant is worth
-python -m benchmarks.spots speed            # beside FlashDeconv, which must be installed
+python -m benchmarks.spots ablation         # what each part of the model is worth
+python -m benchmarks.spots shallow          # imaged tissue thinned to few counts, with and without positions
+python -m benchmarks.spots few_cells [rctd] # max_types=2, and beside RCTD's doublet mode if rctd-py is installed
+python -m benchmarks.spots references       # slides against right and wrong references
+python -m benchmarks.spots tumours          # purity on a real section, and on spots of real cells
+python -m benchmarks.spots speed            # 500 and 10,000 spots beside FlashDeconv, which must be installed
+python -m benchmarks.spots bins             # the same for 700,000 bins, with the memory taken
 """
 
 import json
@@ -11,7 +16,6 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from dataclasses import replace
 from functools import cache, partial
 from itertools import permutations
 from pathlib import Path
@@ -24,8 +28,7 @@ from scipy import sparse
 
 import scdeconv as sd
 from benchmarks.cases import DATA, SCORER, read_cells, show
-from scdeconv._model.spots import DEFAULTS
-from scdeconv._spots import fit_slide
+from scdeconv._model.spots_parameters import SpotParameters
 
 SPOTS = DATA / "panel" / "spots"
 CASES = json.loads((SPOTS / "cases.json").read_text())
@@ -74,11 +77,22 @@ def signature_of(path):
 @cache
 def read_slide(path):
     table = pd.read_csv(SPOTS / path, index_col=0).T
-    return AnnData(sparse.csr_matrix(table, dtype=np.float32), table[[]], table.T[[]])
+    places = pd.read_csv(SPOTS / "coords" / Path(path).stem, index_col=0).loc[table.index, ["x", "y"]]
+    obsm = {"spatial": places.to_numpy(dtype=float)}
+    return AnnData(sparse.csr_matrix(table, dtype=np.float32), table[[]], table.T[[]], obsm=obsm)
 
 
-def deconvolve(slide, signature):
-    return sd.get.fractions(sd.tl.deconvolve_spots(slide, signature, copy=True))
+def thinned(slide, depth, rng):
+    """Return the slide with each count kept at random, so that its median spot has at most about `depth`."""
+    slide = slide.copy()
+    kept = min(1, depth / np.median(np.asarray(slide.X.sum(axis=1))))
+    slide.X.data[:] = rng.binomial(slide.X.data.astype(int), kept)
+    slide.X.eliminate_zeros()
+    return slide
+
+
+def deconvolve(slide, signature, **options):
+    return sd.get.fractions(sd.tl.deconvolve_spots(slide, signature, copy=True, **options))
 
 
 def plain_em(slide, signature, steps=60):
@@ -144,20 +158,21 @@ def mix_cells(cells, groups, n_spots, n_cells, varying, present, rng):
     sizes = np.clip(rng.negative_binomial(5, 5 / (5 + n_cells), n_spots), 1, 15) if varying else [n_cells] * n_spots
     truth = np.zeros((n_spots, len(pools)), dtype=int)
     truth[:, kinds] = rng.multinomial(sizes, rng.dirichlet(abundance, n_spots))
-    spots = np.concatenate([np.repeat(np.arange(n_spots), column) for column in truth.T])
-    members = np.concatenate([rng.choice(pool, column.sum()) for pool, column in zip(pools, truth.T, strict=True)])
-    choice = sparse.csr_matrix((np.ones(len(spots)), (spots, members)), shape=(n_spots, cells.n_obs))
-    counts = choice @ sparse.csr_matrix(cells.X)
-    kept = min(1, MOST_COUNTS / np.median(np.asarray(counts.sum(axis=1))))
-    counts.data = rng.binomial(counts.data.astype(int), kept)
-    counts.eliminate_zeros()
-    slide = AnnData(counts.astype(np.float32), var=cells.var[[]])
+    slide = sum_cells(cells, pools, truth, rng)
     return slide, pd.DataFrame(truth, index=slide.obs_names, columns=list(groups))
+
+
+def sum_cells(cells, pools, numbers, rng):
+    """Return spots with so many cells drawn from each pool."""
+    spots = np.concatenate([np.repeat(np.arange(len(numbers)), column) for column in numbers.T])
+    members = np.concatenate([rng.choice(pool, column.sum()) for pool, column in zip(pools, numbers.T, strict=True)])
+    choice = sparse.csr_matrix((np.ones(len(spots)), (spots, members)), shape=(len(numbers), cells.n_obs))
+    return thinned(AnnData(choice @ sparse.csr_matrix(cells.X), var=cells.var[[]]), MOST_COUNTS, rng)
 
 
 @cache
 def study_cases():
-    """Every ordered pair of studies of one tissue, in every design. The constants were chosen on other such slides."""
+    """Every ordered pair of studies of one tissue, in every design. The constants were chosen on 30 of these."""
     rng, cases = np.random.default_rng(1), {}
     for tissue, studies in STUDIES.items():
         for source, reference in permutations(studies, 2):
@@ -197,22 +212,156 @@ def studies():
 
 def ablation():
     changes = {
-        "As released": {},
-        "No gene factors": {"slide_counts": 1e-3},
-        "No limit on the slide's worth": {"slide_counts": 1e7},
-        "No unseen counts": {"unseen_counts": 0},
+        "The whole model": {},
+        "No gene factors": {"factor_counts": 1e-3},
+        "No profiles of the slide's own": {"profile_counts": 0},
+        "No prior on a spot's types": {"prior_counts": 0, "sparsity": 0},
+        "Every slide taken for another platform": {"half_gap": 0},
         "No ambient RNA": {"ambient": 1e-6},
         "No weight by contrast": {"half_contrast": 1e-9},
         "No weight by abundance": {"half_abundance": np.inf},
-        "5,000 genes": {"n_genes": 5000},
-        "Equal RNA per cell": {"slide_spots": 0},
+        "RNA per cell not learnt": {"size_spots": 0},
     }
     rows = {}
     for name, change in changes.items():
-        changed = partial(fit_slide, parameters=replace(DEFAULTS, **change))
-        with patch("scdeconv._spots.fit_slide", changed):
+        with patch("scdeconv._spots.choose_parameters", return_value=SpotParameters(**change)):
             rows[name] = pd.concat([panel_scores().mean(), study_errors().groupby(level=0, sort=False).mean()])
     show("Mean RMSE, and r, on imaged tissue; then RMSE across studies", pd.DataFrame(rows).T)
+
+
+def shallow():
+    def method(slide, signature, depth, positions):
+        slide, rng = slide[:, slide.var_names.isin(signature.var_names)], np.random.default_rng(0)
+        slide = thinned(slide, depth, rng)
+        if positions == "shuffled":
+            slide.obsm["spatial"] = rng.permutation(slide.obsm["spatial"])
+        return deconvolve(slide, signature, spatial_key=None if positions == "none" else "spatial")
+
+    errors = {
+        (depth, positions): panel_scores(partial(method, depth=depth, positions=positions))["RMSE"]
+        for depth in (20, 50, 150)
+        for positions in ("none", "true", "shuffled")
+    }
+    table = pd.DataFrame(errors).T.rename_axis(["Counts a spot", "Positions"])
+    show("RMSE of thinned slides", table.assign(Mean=table.mean(axis=1)))
+
+
+def rctd_doublets(slide, cells):
+    """Return RCTD's first type where it calls a singlet, and else its weights of two."""
+    from rctd import RCTDConfig, Reference, run_rctd
+
+    reference = Reference(cells, cell_min=5, min_UMI=20)
+    found = run_rctd(slide, reference, mode="doublet", config=RCTDConfig(UMI_min=20, compile=False))
+    weights = np.where(found.spot_class[:, None] == 1, [1, 0], found.weights_doublet)
+    types = np.eye(len(found.cell_type_names))
+    table = weights[:, :1] * types[found.first_type] + weights[:, 1:] * types[found.second_type]
+    return pd.DataFrame(table, slide.obs_names[found.pixel_mask], found.cell_type_names)
+
+
+def few_cells(peer=None):
+    """Each study is fitted with the next of its tissue. Half of the spots have one cell, and half two."""
+    rng, rows = np.random.default_rng(0), {}
+    for tissue, names in STUDIES.items():
+        for source, reference in zip(names, np.roll(list(names), -1), strict=True):
+            cells, groups = read_cells(DATA / f"{source}.h5ad"), groups_of(tissue, source)
+            pools = [np.flatnonzero(cells.obs["cell_type"].isin(labels)) for labels in groups.values()]
+            numbers = rng.multinomial(np.tile([1, 2], 150), rng.dirichlet(np.full(len(pools), 4.0)))
+            slide, other = thinned(sum_cells(cells, pools, numbers, rng), 1000, rng), DATA / f"{reference}.h5ad"
+            methods = {
+                "default": deconvolve(slide, signature_of(other)),
+                "max_types=2": deconvolve(slide, signature_of(other), max_types=2),
+            } | ({"RCTD": rctd_doublets(slide, read_cells(other))} if peer else {})
+            for method, found in methods.items():
+                summed = np.column_stack(
+                    [
+                        found.filter(labels).sum(axis=1).reindex(slide.obs_names)
+                        for labels in groups_of(tissue, reference).values()
+                    ]
+                )
+                summed = np.nan_to_num(summed) + 1e-9
+                errors = summed / summed.sum(axis=1, keepdims=True) - numbers / numbers.sum(axis=1, keepdims=True)
+                rows[method, Path(source).name] = {
+                    "RMSE": np.sqrt(np.mean(errors**2)),
+                    "Mean error": np.abs(errors).mean(),
+                }
+    table = pd.DataFrame(rows).T.unstack(0)
+    table.loc["Mean"] = table.mean()
+    show("Spots of one or two cells", table)
+
+
+def tissue_slide(path, rng):
+    """Return 300 spots of six of a study's cells, in which common types are common."""
+    cells = read_cells(DATA / f"{path}.h5ad")
+    pools = [rows for rows in cells.obs.groupby("cell_type", observed=True).indices.values() if len(rows) >= 5]
+    abundance = np.array(list(map(len, pools))) ** 0.7
+    return sum_cells(cells, pools, rng.multinomial(6, rng.dirichlet(2 * abundance / abundance.sum(), 300)), rng)
+
+
+def references():
+    rng, own = np.random.default_rng(0), signature_of(SPOTS / TUMOUR["reference"])
+    slides = {
+        "Pancreatic tumour, real": (read_slide(TUMOUR["bulk"]), "own", "heart retina spleen blood liver brain tumour"),
+        "Islets": (
+            tissue_slide("panel/solid/references/pancreas_baron_donor1", rng),
+            "pancreas",
+            "heart retina spleen blood liver",
+        ),
+        "Brain": (tissue_slide("panel/solid/references/brain_darmanis", rng), "brain", "heart spleen blood pancreas"),
+        "Breast tumour": (
+            tissue_slide("panel/solid/references/breast_wu_cid4465", rng),
+            "breast_cancer",
+            "retina blood brain",
+        ),
+        "Blood": (tissue_slide("panel/references/pbmc3k", rng), "blood", "retina brain"),
+    }
+    runs = {
+        (name, "own", True): (read_slide(c["bulk"]), signature_of(SPOTS / c["reference"])) for name, c in CASES.items()
+    }
+    for name, (slide, right, wrong) in slides.items():
+        for organ in (right, *wrong.split()):
+            runs[name, organ, organ == right] = slide, own if organ == "own" else f"human/{organ}"
+    rows = {}
+    for key, (slide, signature) in runs.items():
+        slide = sd.tl.deconvolve_spots(slide, signature, copy=True)
+        fit, summary = sd.get.fit(slide), slide.uns["fractions"]["slides"].iloc[0]
+        ok = (fit["status"] == "ok")[fit["n_counts"] >= SpotParameters().fewest_counts].mean()
+        rows[key] = {"ok": ok, **summary[["foreign_genes", "factor_sd", "background", "explained_variation"]]}
+    show("Spots with enough counts that are ok", pd.DataFrame(rows).T.rename_axis(["Slide", "Reference", "Right"]))
+
+
+def tumours():
+    def purity(slide, reference):
+        slide = sd.tl.deconvolve_spots(slide, reference, malignant=True, copy=True)
+        return sd.get.fit(slide)["purity"], slide.uns["fractions"]["slides"]["aneuploidy"].iloc[0]
+
+    section = read_slide(TUMOUR["bulk"])
+    cancer = deconvolve(section, signature_of(SPOTS / TUMOUR["reference"])).filter(like="Cancer").sum(axis=1)
+    rows = {}
+    for reference in ("human/tumour", "human/pancreas", "human/lung_cancer"):
+        found, aneuploidy = purity(section, reference)
+        means = {"Cancer spots": found[cancer > 0.5].mean(), "Other spots": found[cancer <= 0.5].mean()}
+        rows[reference] = means | {"r": found.corr(cancer), "Aneuploidy": aneuploidy}
+    show("Purity of the pancreatic section, against the study's own cells", pd.DataFrame(rows).T)
+
+    rng, rows = np.random.default_rng(1), {}
+    for study in ("breast_wu_cid4465", "pdac_moncada"):
+        cells = read_cells(DATA / f"panel/solid/references/{study}.h5ad")
+        pools = cells.obs.groupby("cell_type", observed=True).indices
+        tumour = np.concatenate([pools.pop(label) for label in list(pools) if "Cancer" in label])
+        abundance = np.sqrt(list(map(len, pools.values())))
+        for design, shape in {"None": (1e-9, 1), "Little": (0.3, 2), "Mixed": (0.7, 0.7), "Much": (6, 2)}.items():
+            malignant = rng.binomial(8, rng.beta(*shape, 300))
+            others = rng.multinomial(8 - malignant, rng.dirichlet(3 * abundance / abundance.sum(), 300))
+            slide = sum_cells(cells, [tumour, *pools.values()], np.column_stack([malignant, others]), rng)
+            found, aneuploidy = purity(slide, "human/tumour")
+            error = np.sqrt(np.mean((found - malignant / 8) ** 2))
+            rows[study, design] = {
+                "True": malignant.mean() / 8,
+                "Found": found.mean(),
+                "RMSE": error,
+                "Aneuploidy": aneuploidy,
+            }
+    show("Spots of eight real cells, with human/tumour", pd.DataFrame(rows).T)
 
 
 def large_slide(cells, n_spots, depth, rng):
@@ -227,7 +376,17 @@ def large_slide(cells, n_spots, depth, rng):
     return AnnData(sparse.vstack(parts, format="csr"), var=cells.var[[]], obsm={"spatial": grid})
 
 
-def speed(reference="panel/solid/references/pancreas_baron_donor1", depth=1000):
+def timed_slide(n_spots, depth):
+    """Return a slide of islet cells, and their signature. A large one repeats 20,000 spots, in a random order."""
+    path, rng = DATA / "panel/solid/references/pancreas_baron_donor1.h5ad", np.random.default_rng(0)
+    signature = signature_of(path)
+    distinct = large_slide(read_cells(path)[:, signature.var_names], min(n_spots, 20_000), depth, rng)
+    grid = np.column_stack(np.divmod(np.arange(n_spots), int(n_spots**0.5))).astype(float)
+    counts = distinct.X[rng.permutation(n_spots) % distinct.n_obs]
+    return AnnData(counts, var=distinct.var, obsm={"spatial": grid}), signature
+
+
+def race(sizes, depth, repeats):
     from flashdeconv import FlashDeconv
 
     def seconds(call, *arguments):
@@ -235,28 +394,26 @@ def speed(reference="panel/solid/references/pancreas_baron_donor1", depth=1000):
         call(*arguments)
         return time.perf_counter() - start
 
-    signature = signature_of(DATA / f"{reference}.h5ad")
-    whole = large_slide(read_cells(DATA / f"{reference}.h5ad"), 100_000, int(depth), np.random.default_rng(0))
-    whole = whole if whole.var_names.equals(signature.var_names) else whole[:, signature.var_names].copy()
     rows = {}
-    for n_spots in (500, 10_000, 100_000):  # the first also loads the kernels
-        slide = whole[:n_spots].copy()
+    for n_spots in (200, *sizes):  # the first loads the kernels
+        slide, signature = timed_slide(n_spots, depth)
         calls = {
             "scdeconv, s": (sd.tl.deconvolve_spots, slide, signature),
             "FlashDeconv, s": (FlashDeconv().fit, slide.X, signature.X, slide.obsm["spatial"]),
         }
-        rows[f"{n_spots:,}"] = {name: min(seconds(*call) for _ in range(2)) for name, call in calls.items()}
-    table = pd.DataFrame(rows).T.rename_axis("Spots")
+        rows[f"{n_spots:,}"] = {name: min(seconds(*call) for _ in range(repeats)) for name, call in calls.items()}
+    table = pd.DataFrame(rows).T.rename_axis("Spots")[1:]
     show(
-        f"{signature.n_obs} types, {whole.n_vars:,} genes, {whole.X.nnz // whole.n_obs:,} of them in a spot",
+        f"{signature.n_obs} types, {slide.n_vars:,} genes, {slide.X.nnz // slide.n_obs:,} of them in a spot",
         table.assign(Ratio=table.iloc[:, 0] / table.iloc[:, 1]),
     )
     tracemalloc.start()
-    sd.tl.deconvolve_spots(whole, signature)
-    print(f"\nPeak memory beyond the input: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
-    print(f"100,000 spots against 10,000: {table.iloc[2, 0] / table.iloc[1, 0]:.1f} times")
+    sd.tl.deconvolve_spots(slide, signature)
+    print(f"\nPeak memory beyond the input, at the largest size: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
     command, *arguments = sys.argv[1:] or ["panel"]
-    {"panel": panel, "studies": studies, "ablation": ablation, "speed": speed}[command](*arguments)
+    commands = {each.__name__: each for each in (panel, studies, ablation, shallow, few_cells, references, tumours)}
+    commands |= {"speed": partial(race, (500, 10_000), 1000, 5), "bins": partial(race, (700_000,), 200, 1)}
+    commands[command](*arguments)

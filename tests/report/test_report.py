@@ -213,11 +213,10 @@ def test_the_sizes_that_were_used_are_listed(cells, path):
     assert [row[2:] for row in rows] == [[[size], ["given"]] for size in ("0.50", "1.00", "1.00", "3.00")]
 
 
-def test_a_result_of_spots_is_sent_to_its_own_plot(cells, path):
+def test_a_result_of_spots_is_sent_to_its_own_plot(cells):
     sd.tl.deconvolve_spots(slide := sd.pp.pseudobulk(cells, n_samples=30, n_cells=5), sd.tl.build_signature(cells))
-    for call in (lambda: sd.report.write(slide, path), lambda: sd.pl.fit(slide)):
-        with pytest.raises(sd.InputError, match=r"sd\.pl\.spots"):
-            call()
+    with pytest.raises(sd.InputError, match=r"sd\.pl\.spots"):
+        sd.pl.fit(slide)
 
 
 def test_each_tissue_lists_only_its_own_types(cells, path):

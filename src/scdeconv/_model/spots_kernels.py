@@ -1,15 +1,12 @@
-"""Compiled loops over the spots of a CSR chunk. `spots.spot_loss` states what `minimise` minimises."""
+"""Compiled loops over the spots of a CSR chunk. `_model.spots` states what `attribute` computes."""
 
 import numpy as np
 
 from scdeconv._core.jit import kernel
 
-_EM_STEPS = 4
-_MOST_NEWTON_STEPS = 200
-# A step costs the cube of the components in it, and a spot has few, so they join the fit this many at a time.
-_MOST_JOINING = 12
-# Newton's method doubles the digits with each step, so one that gains less than this, in nats a count, is the last.
-_LAST_GAIN = 1e-6
+# A type gets this many steps to show itself before it can be dropped.
+_FIRST_DROP = 3
+_NEGLIGIBLE = 1e-30  # smaller numbers would soon be subnormal, which is slow
 
 
 @kernel
@@ -31,7 +28,7 @@ def add_counts(
 
 
 @kernel
-def keep_genes(
+def copy_entries(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
@@ -75,104 +72,96 @@ def sum_excess(
 
 
 @kernel
-def minimise(
+def attribute(
     counts: np.ndarray,
     genes: np.ndarray,
     ends: np.ndarray,
     profiles: np.ndarray,
     weights: np.ndarray,
-    cost: np.ndarray,
-    ridge: float,
-    amounts: np.ndarray,
+    type_of: np.ndarray,
+    prior: np.ndarray,
+    constants: np.ndarray,
+    n_steps: int,
+    max_types: int,
+    shares: np.ndarray,
     converged: np.ndarray,
-    log_terms: np.ndarray,
+    ratios: np.ndarray,
 ) -> None:
-    """Fit each spot's row of `amounts` in place, from where it stands, or afresh where it is zero.
+    """Improve each spot's row of `shares` in place by EM. A share that is 0 stays 0.
 
-    `profiles` is genes x components. `log_terms`, unless it is empty, gets each spot's sum of v y log(w . P).
+    `profiles` is genes x components, and the last component is the background. `ratios`, unless it is empty, gains
+    what each of its entries is multiplied by to give the weighted counts that the component gets of the gene.
     """
+    most_counts, sparsity, least_share, tolerance = constants
     n_components, longest = profiles.shape[1], 1
     for spot in range(len(ends) - 1):
         longest = max(longest, ends[spot + 1] - ends[spot])
-    basis, by_gene = np.empty((n_components, longest)), np.empty((5, longest))
-    inverse, by_component = np.empty((n_components, n_components)), np.empty((3, n_components))
-    weighted, fitted, ratio, scaled, change = by_gene[0], by_gene[1], by_gene[2], by_gene[3], by_gene[4]
-    gradient, step, direction = by_component[0], by_component[1], by_component[2]
-    free = np.empty(n_components, dtype=np.int64)
+    basis, observed, ratio = np.empty((n_components, longest)), np.empty(longest), np.empty(longest)
+    mixing, by_type, gain = np.empty(n_components), np.empty(len(prior)), np.empty(len(prior))
 
     for spot in range(len(ends) - 1):
-        w, n, total = amounts[spot], ends[spot + 1] - ends[spot], 0.0
+        own, first, n, total = shares[spot], ends[spot], ends[spot + 1] - ends[spot], 0.0
         for i in range(n):
-            gene = genes[ends[spot] + i]
-            weighted[i] = weights[gene] * counts[ends[spot] + i]
-            total += weighted[i]
+            gene = genes[first + i]
+            observed[i] = weights[gene] * counts[first + i]
+            total += observed[i]
             for k in range(n_components):
                 basis[k, i] = profiles[gene, k]
-        converged[spot] = n == 0
         if n == 0:
+            own[:], converged[spot] = 0.0, True
             continue
-        curvature, fresh = ridge / total, True
-        for k in range(n_components):
-            fresh &= w[k] == 0
-        if fresh:
-            for k in range(n_components):
-                w[k] = total / (n_components * cost[k])
-            for _ in range(_EM_STEPS):
-                _mix(basis, w, n, fitted)
-                for i in range(n):
-                    ratio[i] = weighted[i] / fitted[i]
-                for k in range(n_components):
-                    w[k] *= _dot(basis, k, ratio, n) / cost[k]
-            for k in range(n_components):
-                step[k], w[k] = -w[k], 0.0
-            n_free = _take_lowest(step, free, 0, direction)
-            for a in range(n_free):
-                w[free[a]] = -direction[a]
-        _mix(basis, w, n, fitted)
+        worth = total * most_counts / (total + most_counts)
+        _sum_types(own, type_of, by_type)
 
-        for _ in range(_MOST_NEWTON_STEPS):
-            for i in range(n):
-                ratio[i] = weighted[i] / fitted[i]
-            n_free = 0
+        for step in range(n_steps):
+            for t in range(len(prior) - 1):
+                evidence = worth * by_type[t] + prior[t]
+                gain[t] = evidence**2 / ((evidence + sparsity) * by_type[t]) if by_type[t] > 0 else 0.0
+            gain[-1] = worth
             for k in range(n_components):
-                gradient[k] = cost[k] + curvature * w[k] - _dot(basis, k, ratio, n)
-                step[k] = 0.0 if w[k] > 0 else gradient[k] / cost[k]
-                if w[k] > 0:
-                    free[n_free] = k
-                    n_free += 1
-            n_free = _take_lowest(step, free, n_free, direction)
-            for i in range(n):
-                ratio[i] /= fitted[i]
-            for a in range(n_free):
-                k = free[a]
-                for i in range(n):
-                    scaled[i] = ratio[i] * basis[k, i]
-                for b in range(a + 1):
-                    inverse[a, b] = inverse[b, a] = _dot(basis, free[b], scaled, n)
-                inverse[a, a] += curvature
-            _bounded_newton_step(inverse, gradient, w, free, n_free, direction, step)
-
-            slope, length = 0.0, 0.0
+                mixing[k] = own[k] * gain[type_of[k]]
+            _divide_by_mixture(observed, basis, mixing, n, ratio)
+            change = 0.0
             for k in range(n_components):
-                slope += gradient[k] * step[k]
-                length += step[k] ** 2
-            _mix(basis, step, n, change)
-            size = _step_size(weighted, fitted, change, n, slope, curvature * length)
-            left = False  # a component that has just reached zero may yet belong in the fit
-            for k in range(n_components):
-                left |= step[k] < 0 and w[k] + step[k] <= 0
-                w[k] = max(w[k] + size * step[k], 0.0)
-            for i in range(n):
-                fitted[i] += size * change[i]
-            if -slope < _LAST_GAIN * total and not left:
-                converged[spot] = True
+                share = mixing[k] * _dot(basis, k, ratio, n) / total if mixing[k] > 0 else 0.0
+                change = max(change, abs(share - own[k]))
+                own[k] = share if share > _NEGLIGIBLE else 0.0
+            _sum_types(own, type_of, by_type)
+            converged[spot] = change**2 * worth < tolerance**2
+            if least_share > 0 and step >= _FIRST_DROP:
+                is_settled = converged[spot] or step >= n_steps // 2
+                converged[spot] &= not _drop_types(by_type, least_share, max_types if is_settled else len(prior))
+            if converged[spot] and step >= _FIRST_DROP:
                 break
 
-        if len(log_terms):
-            total = 0.0
+        if len(ratios):
             for i in range(n):
-                total += weighted[i] * np.log(fitted[i])
-            log_terms[spot] = total
+                gene = genes[first + i]
+                for k in range(n_components):
+                    ratios[gene, k] += ratio[i] * mixing[k]
+
+
+@kernel
+def _drop_types(shares: np.ndarray, least: float, most: int) -> bool:
+    """Set to 0 the types under `least`, and the weakest if over `most` are left, but never all. Say if any were."""
+    dropped = False
+    while True:
+        weakest, n_present = 0, 0
+        for t in range(len(shares) - 1):
+            if shares[t] > 0:
+                weakest = t if n_present == 0 or shares[t] < shares[weakest] else weakest
+                n_present += 1
+        if n_present <= 1 or (shares[weakest] >= least and (dropped or n_present <= most)):
+            return dropped
+        shares[weakest], dropped = 0.0, True
+
+
+@kernel
+def _sum_types(shares: np.ndarray, type_of: np.ndarray, sums: np.ndarray) -> None:
+    for t in range(len(sums)):
+        sums[t] = 0.0
+    for k in range(len(shares)):
+        sums[type_of[k]] += shares[k]
 
 
 @kernel
@@ -184,103 +173,13 @@ def _dot(basis: np.ndarray, k: int, values: np.ndarray, n: int) -> float:
 
 
 @kernel
-def _mix(basis: np.ndarray, amounts: np.ndarray, n: int, mixture: np.ndarray) -> None:
+def _divide_by_mixture(observed: np.ndarray, basis: np.ndarray, mixing: np.ndarray, n: int, ratio: np.ndarray) -> None:
     for i in range(n):
-        mixture[i] = 0.0
-    for k in range(len(amounts)):
-        amount = amounts[k]
-        if amount != 0:
+        ratio[i] = 0.0
+    for k in range(len(mixing)):
+        amount = mixing[k]
+        if amount > 0:
             for i in range(n):
-                mixture[i] += amount * basis[k, i]
-
-
-@kernel
-def _take_lowest(scores: np.ndarray, chosen: np.ndarray, n: int, taken: np.ndarray) -> int:
-    """Move the lowest negative scores to `taken` and their positions to `chosen`, after the first `n`; count all."""
-    for _ in range(_MOST_JOINING):
-        lowest = 0
-        for k in range(len(scores)):
-            if scores[k] < scores[lowest]:
-                lowest = k
-        if not scores[lowest] < 0:
-            break
-        chosen[n], taken[n], scores[lowest] = lowest, scores[lowest], 0.0
-        n += 1
-    return n
-
-
-@kernel
-def _bounded_newton_step(
-    matrix: np.ndarray,
-    gradient: np.ndarray,
-    w: np.ndarray,
-    free: np.ndarray,
-    n: int,
-    direction: np.ndarray,
-    step: np.ndarray,
-) -> None:
-    """Walk towards the quadratic model's minimum, and hold each component that reaches zero there.
-
-    `matrix` comes as the Hessian of the `n` free components. Holding one is a rank-one change to its inverse.
-    """
-    for a in range(n):  # Gauss-Jordan, in place
-        pivot, matrix[a, a] = 1 / matrix[a, a], 1.0
-        for c in range(n):
-            direction[c] = matrix[a, c] * pivot
-        for b in range(n):
-            factor, matrix[b, a] = matrix[b, a], 0.0
-            for c in range(n):
-                matrix[b, c] -= factor * direction[c]
-        for c in range(n):
-            matrix[a, c] = direction[c]
-    for k in range(len(step)):
-        step[k] = 0.0
-    for a in range(n):
-        total = 0.0
-        for b in range(n):
-            total -= matrix[a, b] * gradient[free[b]]
-        direction[a] = total
-
-    while n:
-        reach, held = 1.0, -1
-        for a in range(n):
-            room = max(w[free[a]] + step[free[a]], 0.0)
-            if room + reach * direction[a] < 0:
-                reach, held = -room / direction[a], a
-        for a in range(n):
-            step[free[a]] += reach * direction[a]
-            direction[a] *= 1 - reach
-        if held < 0:
-            return
-        step[free[held]] = -w[free[held]]
-        for a in range(n):
-            if a != held:
-                factor = matrix[a, held] / matrix[held, held]
-                direction[a] -= factor * direction[held]
-                for c in range(n):
-                    matrix[a, c] -= factor * matrix[held, c]
-        n -= 1  # the last takes the place of the one held
-        free[held], direction[held] = free[n], direction[n]
-        for c in range(n + 1):
-            matrix[held, c] = matrix[n, c]
-        for a in range(n):
-            matrix[a, held] = matrix[a, n]
-
-
-@kernel
-def _step_size(
-    weighted: np.ndarray, fitted: np.ndarray, change: np.ndarray, n: int, slope: float, ridge_term: float
-) -> float:
-    """Halve the step until the loss surely falls. x - log(1 + x) <= x^2 / (2 + 4x/3) for x >= 0 spares the logs."""
-    size = 1.0
-    while size > 1e-9:
-        rise = size**2 * ridge_term / 2
-        for i in range(n):
-            moved = size * change[i]
-            # Below 0 the bound is x^2 / (2 + 2x), and the loss is infinite from -1 down.
-            room = max(2 * fitted[i] + min(2 * moved, 4 / 3 * moved), 0.0)
-            rise += weighted[i] * moved**2 / (fitted[i] * room)
-        if rise <= -0.99 * size * slope:
-            return size
-        size /= 2
-    return 0.0
+                ratio[i] += amount * basis[k, i]
+    for i in range(n):
+        ratio[i] = observed[i] / ratio[i]

@@ -1,108 +1,145 @@
 """From the fits of slides to the stored fractions and flags."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
-from scdeconv._deconvolve.cells import CellSize, check_sizes
 from scdeconv._matrix import Matrix
-from scdeconv._messages import InputError
-from scdeconv._model import to_shares
-from scdeconv._model.spots import DEFAULTS
-from scdeconv._spots.profiles import Profiles
-from scdeconv._spots.quality import judge
-from scdeconv._spots.slide import SlideFit
+from scdeconv._model.spots import largest_types, whole_cells
+from scdeconv._model.spots_parameters import SpotParameters
+from scdeconv._result import Flag
+from scdeconv._spots.components import Components
+from scdeconv._spots.quality import fits_reference, flag_spots, verdicts
+from scdeconv._spots.slide import MEASURES, SlideFit
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """The answers for all slides, with spots in the order given."""
 
-    profiles: Profiles
-    #: Spots x components: shares of the cells, and of the counts.
-    cells: np.ndarray
-    rna: np.ndarray
+    #: The tables of `obsm`, by their keys' suffixes, each with its labels.
+    shares: dict[str, tuple[np.ndarray, list[str]]]
     fit: pd.DataFrame
-    #: One row for each slide and fitted gene, and for each slide and component.
-    gene_factors: pd.DataFrame
-    cell_sizes: pd.DataFrame
-
-    @classmethod
-    def of(
-        cls, fits: dict[str, SlideFit], rows: dict[str, np.ndarray], profiles: Profiles, sizes: np.ndarray | None
-    ) -> "Result":
-        """Join the slides. Without `sizes`, each uses the RNA per cell that it has learnt."""
-        membership, names = profiles.membership, profiles.obs[["cell_type", "state"]].astype(str)
-        rna, cells = np.empty((2, sum(map(len, rows.values())), len(membership)))
-        qualities, genes, all_sizes = [], [], []
-        for slide, fit in fits.items():
-            size = membership.to_numpy() @ fit.cell_sizes if sizes is None else sizes
-            rna[rows[slide]], cells[rows[slide]] = to_shares(fit.rna), to_shares(fit.rna / size)
-            qualities.append(fit.quality.set_axis(rows[slide]).assign(slide=slide))
-            genes.append(fit.genes.assign(slide=slide))
-            all_sizes.append(names.assign(slide=slide, cell_size=size))
-        table = judge(pd.concat(qualities).sort_index(), cells @ membership.to_numpy(), membership.columns)
-        return cls(profiles, cells, rna, table, _stack(genes), _stack(all_sizes))
+    #: The tables of `uns`: a row for each slide, for each slide and fitted gene, and for each slide and component.
+    by_slide: dict[str, pd.DataFrame]
 
 
-def known_sizes(cell_size: CellSize, profiles: Profiles) -> np.ndarray | None:
-    """Return each component's RNA per cell, or `None` where it is to be learnt."""
-    if (given := check_sizes(cell_size, list(profiles.membership))) is not None:
-        return profiles.membership.to_numpy() @ given.to_numpy()
-    if cell_size == "auto":
-        return None
-    if not (profiles.obs["rna_content"] > 0).all():
-        raise InputError("This signature does not know its RNA per cell. Leave cell_size= out, or give it numbers.")
-    return profiles.obs["rna_content"].to_numpy(dtype=float)
+def join_slides(
+    slides: dict[str, np.ndarray],
+    covered: np.ndarray,
+    fits: Iterable[SlideFit | None],
+    known: Components,
+    sizes: np.ndarray | None,
+    parameters: SpotParameters,
+) -> Result:
+    """Gather the fit of each slide's `covered` spots, one at a time. Without `sizes`, each has its own RNA per cell."""
+    n_components, has_tumour = len(known.type_of), known.is_malignant.any()
+    width = n_components + has_tumour
+    rna, cells = np.zeros((len(covered), width)), np.zeros((len(covered), width))
+    measures, slide_of = np.zeros((len(covered), len(MEASURES))), np.empty(len(covered), dtype=int)
+    summaries, genes, all_sizes = [], [], []
+    for number, ((name, rows), fit) in enumerate(zip(slides.items(), fits, strict=True)):
+        slide_of[rows], rows = number, rows[covered[rows]]
+        summaries.append({"slide": name, "n_spots": len(rows), "fits_reference": True})
+        if fit is not None:
+            size = fit.cell_sizes if sizes is None else np.append(sizes, sizes[known.is_malignant.argmax()])
+            rna[rows], measures[rows] = fit.rna[:, :width], fit.measures
+            cells[rows] = np.divide(fit.rna, size, out=fit.rna)[:, :width]
+            summaries[-1] |= fit.summary | {"fits_reference": fits_reference(fit.summary, parameters)}
+            genes.append((name, known.genes[fit.genes], fit.factors, fit.weights))
+            all_sizes.append((name, np.array(known.labels)[known.type_of], known.states, size[:-1]))
 
-
-def check_target(adata: AnnData, key: str) -> None:
-    """Refuse what could not hold the result."""
-    if not isinstance(adata, AnnData):
-        raise InputError(
-            f"The slide must be an AnnData of spots x genes, not a {type(adata).__name__}. Read Space Ranger's folder "
-            "with sd.io.read_visium, or take the table of a SpatialData."
-        )
-    _result.check_target(adata, key)
-
-
-def store(adata: AnnData, key: str, result: Result, settings: dict[str, Any]) -> None:
-    """Write the shares of the types, and those of their states if they have any."""
-    profiles, membership, tables = result.profiles, result.profiles.membership, {}
-    types, states = (profiles.obs[name].astype(str) for name in ("cell_type", "state"))
-    states = states.mask(states.duplicated(keep=False), types + ": " + states)
-    for suffix, shares in (("", result.cells), (_slots.RNA, result.rna)):
-        tables[suffix] = shares @ membership.to_numpy(), list(membership)
-        if not states.isin(types).all():
-            tables[suffix + _slots.STATES] = shares, list(states)
-    record = {
-        "method": "spots",
-        "parameters": asdict(DEFAULTS),
-        "genes": {**profiles.record, "n_used": int(result.gene_factors["gene"].nunique())},
-        "gene_factors": result.gene_factors,
-        "cell_sizes": result.cell_sizes,
-        _slots.SIGNATURE: AnnData(obs=profiles.obs.drop_duplicates("cell_type").filter(["cell_type", "color"])),
+    shares = _tabulate(rna, cells, known, parameters)
+    by_slide = {
+        "slides": pd.DataFrame(summaries, index=list(map(str, range(len(slides))))),
+        "gene_factors": _stack(genes, ["gene", "factor", "weight"]),
+        "cell_sizes": _stack(all_sizes, ["cell_type", "state", "cell_size"]),
     }
-    _result.store(adata, key, result.fit.set_axis(adata.obs_names), tables, record | settings)
+    fractions, labels = shares[""]
+    failed = np.isnan(fractions[:, 0])
+    columns = _name_measures(measures, fractions, failed, known)
+    flags = flag_spots(columns, by_slide["slides"], slide_of, parameters)
+    table = {
+        **verdicts(np.select([~covered, failed], [Flag.OFF_TISSUE, Flag.TOO_FEW_GENES], flags)),
+        "dominant_type": pd.Categorical.from_codes(np.where(failed, -1, fractions.argmax(axis=1)), pd.Index(labels)),
+        **columns,
+        "slide": pd.Categorical.from_codes(slide_of, pd.Index(list(slides))),
+    }
+    return Result(shares, pd.DataFrame(table), by_slide)
 
 
-def describe_run(result: Result, matrix: Matrix, library_key: str | None) -> list[str]:
+def _tabulate(
+    rna: np.ndarray, cells: np.ndarray, known: Components, parameters: SpotParameters
+) -> dict[str, tuple[np.ndarray, list[str]]]:
+    """Scale amounts to sum 1, in place, and sum states to types. A last column of unknown cells stays if it has any."""
+    n_components, labels, type_of = len(known.type_of), known.labels, known.type_of
+    types = np.array(labels, dtype=object)[type_of]
+    states = list(np.where(pd.Index(known.states).duplicated(keep=False), types + ": " + known.states, known.states))
+    if rna[:, n_components:].any():
+        labels, states, type_of = [*labels, _slots.UNKNOWN], [*states, _slots.UNKNOWN], np.append(type_of, len(labels))
+    members, tables = np.eye(len(labels))[type_of], {}
+    for suffix, amounts in (("", cells[:, : len(type_of)]), (_slots.RNA, rna[:, : len(type_of)])):
+        if parameters.max_types:
+            by_type = amounts @ members
+            kept = largest_types(by_type, parameters.max_types)
+            kept = whole_cells(kept, parameters) if parameters.max_types == 2 and suffix == "" else kept
+            amounts *= (kept / (by_type + 1e-300))[:, type_of]
+        with np.errstate(invalid="ignore"):
+            amounts /= amounts.sum(axis=1, keepdims=True)
+        tables[suffix] = amounts @ members if len(labels) < len(states) else amounts, labels
+        if not set(states) <= set(labels):
+            tables[suffix + _slots.STATES] = amounts if len(labels) < len(states) else amounts.copy(), states
+    return tables
+
+
+def _name_measures(
+    measures: np.ndarray, fractions: np.ndarray, failed: np.ndarray, known: Components
+) -> dict[str, np.ndarray]:
+    columns = dict(zip(MEASURES, measures.T, strict=True))
+    columns |= {name: np.where(failed, np.nan, columns[name]) for name in ("correlation", "unexplained")}
+    columns |= {"n_genes": columns["n_genes"].astype(int), "converged": failed | (columns["converged"] > 0)}
+    if known.is_malignant.any():
+        columns["purity"] = fractions[:, np.unique(known.type_of[known.is_malignant])].sum(axis=1)
+    return columns
+
+
+def _stack(slides: list[tuple[Any, ...]], names: list[str]) -> pd.DataFrame:
+    """Join each slide's name and columns into one long table, whose texts are categories."""
+    if not slides:
+        return pd.DataFrame(columns=[*names, "slide"], index=pd.Index([], dtype=object), dtype=float)
+    slide_names, *parts = zip(*slides, strict=True)
+    columns = [*map(np.concatenate, parts), np.repeat(slide_names, list(map(len, parts[0])))]
+    columns = [each if each.dtype == float else pd.Categorical.from_codes(*pd.factorize(each)) for each in columns]
+    return pd.DataFrame(dict(zip([*names, "slide"], columns, strict=True)), np.arange(len(columns[0])).astype(str))
+
+
+def store(adata: AnnData, key: str, result: Result, signature: AnnData, record: dict[str, Any]) -> None:
+    """Write the result. Of the signature it keeps the types' colours."""
+    record = {"method": "spots", _slots.SIGNATURE: AnnData(obs=signature.obs.filter(["cell_type", "color"]))} | record
+    result.fit.index = adata.obs_names
+    _result.store(adata, key, result.fit, result.shares, result.by_slide | record)
+
+
+def describe_run(result: Result, known: Components, matrix: Matrix, library_key: str | None) -> list[str]:
     """Return the lines of the log."""
-    fit, n_fitted = result.fit, result.gene_factors["gene"].nunique()
-    apart = (
-        f", on {fit['slide'].nunique():,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
-    )
-    return [
+    fit, slides = result.fit, result.by_slide["slides"]
+    apart = f", on {len(slides):,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
+    covered = fit["flags"].to_numpy() != Flag.OFF_TISSUE
+    lines = [
         f"Spots: {len(fit):,}{apart}; {matrix.describe()}.",
-        f"Genes: {len(result.profiles.genes):,} are shared with the signature, and {n_fitted:,} are fitted. "
-        f"The median spot has {fit['n_counts'].median():,.0f} counts of those.",
+        f"Genes: {len(known.genes):,} are shared with the signature, and "
+        f"{result.by_slide['gene_factors']['gene'].nunique():,} are fitted. "
+        f"The median spot has {np.median(fit['n_counts'].to_numpy()[covered]):,.0f} counts of those.",
     ]
-
-
-def _stack(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    table = pd.concat(tables, ignore_index=True)
-    return table.astype({name: "category" for name in table if table[name].dtype != float}).rename(index=str)
+    if not covered.all():
+        lines.append(f"{(~covered).sum():,} spots are off the tissue by obs['in_tissue'], and get no fractions.")
+    if "aneuploidy" in slides and slides["aneuploidy"].isna().all():
+        lines.append(
+            "These genes cannot show copy number, so purity also counts normal cells that the reference lacks."
+        )
+    if len(result.shares[""][1]) > len(known.labels):
+        lines.append(f"{_slots.UNKNOWN!r} is cells that the reference lacks, and whose chromosomes look normal.")
+    return lines

@@ -16,7 +16,7 @@ from scdeconv._messages import InputError
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
 from scdeconv.cli._folder import Writers, check_folder
-from scdeconv.cli._options import SCALE, Common, Folder, Groups, Reference, none_or
+from scdeconv.cli._options import SCALE, Common, Folder, Groups, Malignant, Reference, none_or, read_malignant
 from scdeconv.cli._outputs import RESULT_FILE, result_writers, save_results
 from scdeconv.cli._small_files import read_cell_sizes
 
@@ -36,6 +36,10 @@ def spots(
     out: Folder,
     common: Common,
     groups: Groups = None,
+    malignant: Malignant = None,
+    max_types: Annotated[
+        int | None, Option(min=1, help="The most types in a spot: 2 for bins or beads of a cell or two.")
+    ] = None,
     library_key: Annotated[str, Option(help="The column of slides, which are fitted apart; or 'none'.")] = "auto",
     tissue: Annotated[str | None, Option(help="One of the signature's tissues, if it has several.")] = None,
     cell_size: Annotated[
@@ -59,6 +63,8 @@ def spots(
     tl.deconvolve_spots(
         adata,
         signature,
+        malignant=read_malignant(malignant),
+        max_types=max_types,
         library_key=none_or(library_key),
         tissue=tissue,
         cell_size=sizes,
@@ -82,10 +88,10 @@ def _read(paths: list[Path]) -> AnnData:
 def _writers(groups: Grouping | None) -> Writers[AnnData]:
     usual = result_writers(groups)
     return {
-        **{name: usual[name] for name in ("fractions.csv", "fractions_rna.csv")},
+        **{name: usual[name] for name in ("fractions.csv", "fractions_rna.csv", "fractions_states.csv")},
         "fit.csv": _write_fit,
         "spots.png": partial(_write_map, groups),
-        RESULT_FILE: usual[RESULT_FILE],
+        **{name: usual[name] for name in ("report.html", RESULT_FILE)},
     }
 
 

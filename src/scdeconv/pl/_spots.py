@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import product
 from math import ceil
 from textwrap import fill
@@ -15,6 +15,8 @@ from anndata import AnnData
 from scdeconv import _slots, get
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice, listed
+from scdeconv._spots import read_positions
+from scdeconv._study.samples import Level
 from scdeconv.pl._canvas import FONT_SIZE, add_swatches, axes, inches, set_title, short
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated
 from scdeconv.pl._colors import GREY, Palette, colors_of, type_colors
@@ -46,6 +48,7 @@ def spots(
     library_id: str | Iterable[str] | None = None,
     image: bool = True,
     quantity: Literal["cells", "rna"] = "cells",
+    level: Level = "type",
     groups: Grouping | None = None,
     spatial_key: str = "spatial",
     key: str = _slots.FRACTIONS,
@@ -62,13 +65,16 @@ def spots(
         The types whose fractions to draw. By default, with `kind="fraction"`, the most abundant.
     kind
         `"dominant"`: each spot in the colour of its largest type. `"pie"`: each spot as a pie of its types.
-        `"fraction"`: a map for each type. By default `"fraction"` with `cell_types`, and `"dominant"` without.
+        `"fraction"`: a map for each type, on a colour scale of its own that all slides share. By default `"fraction"`
+        with `cell_types`, and `"dominant"` without.
     library_id
         The slides to draw. By default all.
     image
         Draw the tissue's picture behind the spots, if `uns["spatial"]` has one.
     quantity
         Shares of the `"cells"` or of the `"rna"`.
+    level
+        Each `"type"`, or each `"state"` where the signature has states.
     groups
         Types to sum first, as in :func:`scdeconv.get.fractions`.
     spatial_key
@@ -91,11 +97,13 @@ def spots(
     >>> ax = sd.pl.spots(slide)
     >>> ax = sd.pl.spots(slide, ["CD19+ B", "Dendritic"])
     """
+    from matplotlib.colors import to_rgba_array
+
     kind = kind or ("dominant" if cell_types is None else "fraction")
     check_choice("kind", kind, get_args(Kind))
     if cell_types is not None and kind != "fraction":
         raise InputError(f"kind={kind!r} draws every type. Leave cell_types= out, or sum types with groups=.")
-    shares = estimated(adata, quantity, groups, key)
+    shares = estimated(adata, quantity, groups, key, level)
     slides = _find_slides(adata, library_id, spatial_key, key, image)
     if kind == "pie" and sum(len(slide.rows) for slide in slides.values()) > _MOST_PIES:
         raise InputError(f"More than {_MOST_PIES:,} pies cannot be seen. Use kind='dominant', or draw part of a slide.")
@@ -107,71 +115,75 @@ def spots(
     legend = {} if kind == "fraction" else {label: colors[label] for label in shares.columns[shown[shown >= 0]]}
     legend |= {_NOT_FITTED: GREY} if legend and (largest[drawn] < 0).any() else {}
 
-    maps = list(product(slides, labels))
-    n_columns = len(labels) if len(slides) > 1 and 1 < len(labels) <= 6 else ceil(len(maps) ** 0.5)
-    n_columns = len(maps) if len(maps) <= 3 else n_columns
-    grid = np.array([n_columns, ceil(len(maps) / n_columns)])
-    margin = max(slide.diameter for slide in slides.values())
-    pitch = np.max([slide.positions.max(axis=0) for slide in slides.values()], axis=0) + margin + [0.06, 0.18]
-    width, height = grid * pitch * max(5 / n_columns**0.5, 2)
-    is_new, ax = ax is None, axes(ax, width + (kind == "fraction"), height + 0.3, legend=legend)
-    if is_new:
-        ax.figure.set_layout_engine("compressed")  # type: ignore[union-attr]
-    highest = np.nanmax(shares[labels].to_numpy()[drawn], initial=0.01) if kind == "fraction" else 1
-    for number, (name, label) in enumerate(maps):
-        slide, origin = slides[name], np.array(divmod(number, n_columns)[::-1]) * pitch
+    ax, origins, letters = _lay_out(ax, list(slides.values()), len(labels), legend)
+    for (name, label), origin in zip(product(slides, labels), origins, strict=True):
+        slide = slides[name]
         if slide.image is not None:
             (left, top), (right, bottom) = slide.corners + origin
             ax.imshow(slide.image, extent=(left, right, bottom, top), alpha=0.6)
         if kind == "fraction":
-            discs = _draw_discs(ax, slide, origin, array=shares[label].to_numpy()[slide.rows], clim=(0, highest))
+            fractions = shares[label].to_numpy()
+            _draw_fractions(ax, slide, origin, fractions[slide.rows], np.nanmax(fractions[drawn], initial=0.01))
         else:
-            choices = np.array([*colors.values(), GREY])
-            _draw_discs(ax, slide, origin, facecolors=choices[largest[slide.rows]])
+            _draw_discs(ax, slide, origin, facecolors=to_rgba_array([*colors.values(), GREY])[largest[slide.rows]])
         if kind == "pie":
             _draw_pies(ax, slide, origin, np.nan_to_num(values[slide.rows]), list(colors.values()))
         title = ": ".join(short(text) for text in (name if len(slides) > 1 else "", label) if text)
-        title = fill(title, max(int(width / n_columns / inches("x")), 12), max_lines=2, placeholder="...")
-        x, y = origin - margin / 2
+        x, y = origin - slide.diameter / 2
+        title = fill(title, letters, max_lines=2, placeholder="...")
         ax.text(x, y - 0.02, title, fontsize=FONT_SIZE, parse_math=False, va="bottom")
-
-    ax.set(xlim=(-margin, grid[0] * pitch[0] - margin), ylim=(grid[1] * pitch[1] - margin - 0.14, -margin - 0.14))
-    ax.set_aspect("equal")
-    ax.set_axis_off()
-    set_title(ax, note)
     if kind == "fraction":
-        bar = ax.figure.colorbar(discs, ax=ax, shrink=min(2.5 / height, 0.8))
-        bar.set_label(QUANTITIES[quantity], fontsize=FONT_SIZE)
+        set_title(ax, ". ".join(filter(None, [QUANTITIES[quantity], note])))
     else:
         add_swatches(ax, legend, "Dominant type" if kind == "dominant" else QUANTITIES[quantity])
     return ax
 
 
+def _lay_out(
+    ax: Axes | None, slides: list[_Slide], n_labels: int, legend: dict[str, str]
+) -> tuple[Axes, np.ndarray, int]:
+    """Return axes for a grid of maps, each map's top left corner, and the letters that fit above one."""
+    n_maps = len(slides) * n_labels
+    n_columns = n_labels if len(slides) > 1 and 1 < n_labels <= 6 else ceil(n_maps**0.5)
+    n_columns = n_maps if n_maps <= 3 else n_columns
+    grid, margin = np.array([n_columns, ceil(n_maps / n_columns)]), max(slide.diameter for slide in slides)
+    gaps = [0.06 if legend else 0.3, 0.18]  # without a legend, each map has a colour bar
+    pitch = np.max([slide.positions.max(axis=0) for slide in slides], axis=0) + margin + gaps
+    width, height = grid * pitch * max(5 / n_columns**0.5, 2)
+    is_new, ax = ax is None, axes(ax, width, height + 0.3, legend=legend)
+    if is_new:
+        ax.figure.set_layout_engine("compressed")  # type: ignore[union-attr]
+    ax.set(xlim=(-margin, grid[0] * pitch[0] - margin), ylim=(grid[1] * pitch[1] - margin - 0.14, -margin - 0.14))
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    origins = np.column_stack(np.divmod(np.arange(n_maps), n_columns)[::-1]) * pitch
+    return ax, origins, max(int(width / n_columns / inches("x")), 12)
+
+
 def _find_slides(
     adata: AnnData, library_id: str | Iterable[str] | None, spatial_key: str, key: str, image: bool
 ) -> dict[str, _Slide]:
-    if spatial_key not in adata.obsm or np.ndim(adata.obsm[spatial_key]) != 2 or adata.obsm[spatial_key].shape[1] < 2:
-        raise InputError(f"obsm[{spatial_key!r}] should hold each spot's x and y. Set it, or set spatial_key=.")
-    positions = np.asarray(adata.obsm[spatial_key])[:, :2].astype(float)
+    positions = read_positions(adata, spatial_key)
     slide_of = get.fit(adata, key=key).get("slide", pd.Series("all", adata.obs_names)).to_numpy()
     placed = np.isfinite(positions).all(axis=1)
     known = list(pd.unique(slide_of[placed]))
     names = known if library_id is None else [library_id] if isinstance(library_id, str) else list(map(str, library_id))
     if not 0 < len(names) <= _MOST_MAPS or set(names) - set(known):
         raise InputError(f"Set library_id= to 1 to {_MOST_MAPS} of the slides with positions: {listed(known, 40)}.")
-    pictures = adata.uns.get("spatial", {}) if image and spatial_key == "spatial" else {}
+    stored = adata.uns.get("spatial", {}) if image and spatial_key == "spatial" else {}
+    pictures = {name: entry for name, entry in stored.items() if isinstance(entry, Mapping)}  # CELLxGENE adds a flag
     if len(pictures) == len(known) == 1:
         pictures = dict(zip(known, pictures.values(), strict=True))
     rows = {name: np.flatnonzero(placed & (slide_of == name)) for name in names}
     return {name: _place(rows[name], positions[rows[name]], pictures.get(name, {})) for name in names}
 
 
-def _place(rows: np.ndarray, positions: np.ndarray, picture: dict[str, Any]) -> _Slide:
+def _place(rows: np.ndarray, positions: np.ndarray, picture: Mapping[str, Any]) -> _Slide:
     """Scale a slide to the unit square, with discs that just touch, and cut its picture to the tissue."""
     from scipy.spatial import KDTree
 
     low, span = positions.min(axis=0), np.ptp(positions, axis=0).max() or 1.0
-    gaps = KDTree(positions).query(positions[:: ceil(len(rows) / 2000)], k=2)[0][:, 1]
+    gaps = KDTree(positions, balanced_tree=False).query(positions[:: ceil(len(rows) / 2000)], k=2)[0][:, 1]
     gaps = gaps[np.isfinite(gaps) & (gaps > 0)]
     diameter, image, corners = np.median(gaps) if len(gaps) else span / 10, None, np.zeros((2, 2))
     for size in ("hires", "lowres"):  # the last will do, as it is behind the spots
@@ -192,6 +204,14 @@ def _draw_discs(ax: Axes, slide: _Slide, origin: np.ndarray, **style: Any) -> An
     style |= {"cmap": colormaps["viridis"].with_extremes(bad=GREY), "rasterized": len(slide.rows) > _MOST_VECTOR_SPOTS}
     place = {"units": "xy", "offsets": slide.positions + origin, "offset_transform": ax.transData}
     return ax.add_collection(EllipseCollection(slide.diameter, slide.diameter, 0, linewidths=0, **place, **style))
+
+
+def _draw_fractions(ax: Axes, slide: _Slide, origin: np.ndarray, fractions: np.ndarray, highest: float) -> None:
+    discs = _draw_discs(ax, slide, origin, array=fractions, clim=(0, highest))
+    x, y = origin[0] + slide.positions[:, 0].max() + slide.diameter / 2 + 0.03, origin[1]
+    room = ax.inset_axes((x, y, 0.035, np.clip(slide.positions[:, 1].max(), 0.1, 0.5)), transform=ax.transData)
+    ax.figure.colorbar(discs, cax=room, ticks=[0, highest], format="{x:.2g}").outline.set_visible(False)
+    room.tick_params(labelsize=FONT_SIZE - 1, length=0)
 
 
 def _draw_pies(ax: Axes, slide: _Slide, origin: np.ndarray, shares: np.ndarray, colors: list[str]) -> None:

@@ -7,12 +7,13 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv._messages import check_choice
+from scdeconv._messages import InputError, check_choice
 from scdeconv._study.samples import Level
 from scdeconv.io import AnyPath, check_outputs
 from scdeconv.report._contents import contents
 from scdeconv.report._groups import FDR, sections
 from scdeconv.report._page import write_page
+from scdeconv.report._slide import slide_contents
 
 
 def write(
@@ -31,7 +32,7 @@ def write(
 
     It has the warnings, the fractions with their intervals, their differences between groups of samples, each sample's
     fit, what was read, and the genes that were used. Of a large cohort, the summaries cover every sample, and the
-    tables list at most 200, those with a problem first.
+    tables list at most 200, those with a problem first. A result of spots gets a page of maps and of each slide's fit.
 
     Parameters
     ----------
@@ -66,6 +67,11 @@ def write(
     """
     check_outputs([path], inputs=[bulk.filename], overwrite=overwrite)
     check_choice("level", level, ("type", "state"))
+    if _slots.record(bulk, key)["method"] == "spots":
+        if comparison is not None or (groupby is not None and list(groupby) != list("auto")):
+            raise InputError("A slide's report has no tests. Leave groupby= and comparison= out; use sd.tl.compare.")
+        write_page("slide.html.jinja", slide_contents(bulk, groups, key, level), path, title=title, overwrite=overwrite)
+        return
     values = contents(bulk, groups, key, level)
     values |= {"sections": sections(bulk, groupby, comparison, groups, key, level), "fdr": FDR}
     write_page("report.html.jinja", values, path, title=title, overwrite=overwrite)

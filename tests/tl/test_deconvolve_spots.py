@@ -1,10 +1,13 @@
+# ruff: noqa: F811
 import tracemalloc
+from contextlib import nullcontext
 
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from slides import signature, simulate_slide, slide  # noqa: F401
 
 import scdeconv as sd
 
@@ -56,16 +59,7 @@ def test_the_fit_describes_each_spot(slide, signature):
     assert fit["correlation"][3:].min() > 0.8
 
 
-def test_the_correlation_is_pearsons():
-    from scdeconv._spots.slide import _correlate
-
-    rng = np.random.default_rng(0)
-    counts, amounts, profiles = rng.poisson(1, (5, 30)).astype(float), rng.random((5, 3)), rng.random((3, 30))
-    expected = [np.corrcoef(pair)[0, 1] for pair in zip(counts, amounts @ profiles, strict=True)]
-    np.testing.assert_allclose(_correlate(sparse.csr_matrix(counts), amounts, profiles)[1], expected)
-
-
-@pytest.mark.parametrize("column", ["library_id", "Sample", "named_by_images"])
+@pytest.mark.parametrize("column", ["library_id", "Sample", "orig.ident", "named_by_images"])
 def test_slides_are_fitted_apart(simulate_slide, signature, column):
     slides = {"a": simulate_slide(60, seed=1), "b": simulate_slide(40, present=(0, 1, 1, 1), seed=2)}
     both = anndata.concat(slides, label=column, index_unique="_")
@@ -117,13 +111,13 @@ def test_every_form_of_the_counts_gives_one_answer(slide, signature, form, tmp_p
     np.testing.assert_allclose(sd.get.fractions(slide), expected, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
 def test_memory_has_no_part_of_spots_by_genes_or_types_squared(monkeypatch):
     rng, n_spots, n_types = np.random.default_rng(0), 5000, 40
     table = pd.DataFrame(rng.gamma(0.3, 100, (3000, n_types))).rename(index="G{}".format, columns=str)
     counts = sparse.random(n_spots, 3000, 0.03, "csr", np.float32, 0, np.ones)
     slide = anndata.AnnData(counts, var=table[[]])
     monkeypatch.setattr("scdeconv._matrix.storage.CHUNK_VALUES", 50_000)
-    monkeypatch.setattr("scdeconv._spots.quality._FEWEST_COUNTS", 0)
     sd.tl.deconvolve_spots(slide[:20].copy(), table)
     tracemalloc.start()
     sd.tl.deconvolve_spots(slide, table)
@@ -167,14 +161,6 @@ def test_a_result_replaces_the_last_and_survives_a_file(simulate_slide, signatur
     assert sd.get.fit(saved)["dominant_type"].tolist() == sd.get.fit(slide)["dominant_type"].tolist()
 
 
-def test_spots_can_be_compared(simulate_slide, signature):
-    slide = simulate_slide(60)
-    sd.tl.deconvolve_spots(slide, signature)
-    slide.obs["zone"] = np.where(slide.obsm["truth"]["B"] > 0.3, "follicle", "rest")
-    table = sd.tl.compare(slide, "zone", reference="rest").set_index("cell_type")
-    assert table["log2_fold_change"].idxmax() == "B"
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -183,6 +169,10 @@ def test_spots_can_be_compared(simulate_slide, signature):
         ({"cell_size": {"B": 1}}, "cell_size="),
         ({"cell_size": "large"}, "cell_size="),
         ({"layer": "absent"}, "layer="),
+        ({"max_types": 0}, "max_types="),
+        ({"max_types": 1.5}, "max_types="),
+        ({"malignant": "absent"}, "malignant="),
+        ({"spatial_key": "absent"}, "spatial_key="),
         ({"tissue": "absent"}, "tissue="),
     ],
 )
@@ -202,9 +192,83 @@ def test_a_tumour_sections_acinar_cells_follow_their_marker(shared):
     assert sd.get.fit(slide)["converged"].all()
 
 
-def test_what_spots_lack_is_missing_or_refused(slide, signature, tmp_path):
+def test_what_spots_lack_is_missing_or_refused(slide, signature):
     sd.tl.deconvolve_spots(slide, signature)
     assert sd.get.fractions(slide, intervals=True)["lower"].isna().all(axis=None)
-    for call in (sd.pl.fit, sd.tl.cell_type_expression, lambda spots: sd.report.write(spots, tmp_path / "r.html")):
+    for call in (sd.pl.fit, sd.tl.cell_type_expression):
         with pytest.raises(sd.InputError, match="result is of spots"):
             call(slide)
+
+
+@pytest.mark.parametrize("marks", [(0, 1), (False, True), ("0", "1"), (0.0, np.nan)])
+def test_spots_off_the_tissue_get_nothing_and_teach_nothing(slide, signature, marks):
+    slide.obs["in_tissue"] = np.repeat(marks, [80, 120])
+    found = fractions(slide, signature)
+    np.testing.assert_allclose(found[80:], fractions(slide[80:], signature), atol=1e-9)
+    sd.tl.deconvolve_spots(slide, signature)
+    assert found[:80].isna().all(axis=None)
+    assert sd.get.fit(slide)["status"].tolist() == ["failed: it is off the tissue"] * 80 + ["ok"] * 120
+    with pytest.raises(sd.InputError, match="every spot off the tissue"):
+        fractions(slide[:80], signature)
+
+
+def test_only_the_slide_of_another_tissue_is_flagged(simulate_slide, signature):
+    own, other = simulate_slide(100, seed=1), simulate_slide(100, seed=2)
+    other.X = other.X[:, np.random.default_rng(0).permutation(400)]  # cell types with other markers
+    both = anndata.concat({"own": own, "other": other}, label="slide", index_unique="_")
+    with pytest.warns(sd.ScdeconvWarning) as caught:
+        sd.tl.deconvolve_spots(both, signature)
+    assert "does not fit the reference ('other')" in str(caught[0].message)
+    fit = sd.get.fit(both)
+    assert (fit["status"][:100] == "ok").all()
+    assert fit["status"][100:].str.contains("its slide does not fit").all()
+    assert both.uns["fractions"]["slides"]["fits_reference"].tolist() == [True, False]
+
+
+def test_more_types_than_the_limit_are_refused(slide):
+    table = pd.DataFrame(np.random.default_rng(0).gamma(1, 100, (400, 201)), slide.var_names).rename(columns=str)
+    with pytest.raises(sd.InputError, match="201 cell types, and a fit takes 200"):
+        sd.tl.deconvolve_spots(slide, table)
+
+
+@pytest.mark.filterwarnings("ignore:.*no mixture of these types explains")
+@pytest.mark.parametrize("max_types", [1, 2, 3])
+@pytest.mark.parametrize("quantity", ["cells", "rna"])
+def test_no_spot_has_more_types_than_allowed(slide, signature, max_types, quantity):
+    sd.tl.deconvolve_spots(slide, signature, max_types=max_types)
+    found = sd.get.fractions(slide, quantity=quantity)
+    assert (found > 0).sum(axis=1).max() == max_types
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+    assert sd.get.fit(slide)["converged"].all()
+    assert slide.uns["fractions"]["parameters"]["max_types"] == max_types
+
+
+def test_a_limit_of_two_types_counts_whole_cells(simulate_slide, signature):
+    slide = simulate_slide(n_cells=(1, 2), depth=0.5)
+    assert rmse(fractions(slide, signature, max_types=2), slide) < 0.5 * rmse(fractions(slide, signature), slide)
+
+
+@pytest.mark.filterwarnings("ignore:.*fewer than 25 counts")
+@pytest.mark.parametrize(("is_sorted", "most"), [(True, 0.9), (False, 1.0)])
+def test_neighbours_help_shallow_spots_and_do_no_harm_where_they_differ(simulate_slide, signature, is_sorted, most):
+    slide = simulate_slide(600, depth=0.001)
+    truth = slide.obsm["truth"].to_numpy()
+    if is_sorted:
+        slide.obsm["spatial"] = truth[:, :2] + np.random.default_rng(0).normal(0, 0.02, (600, 2))
+    found = fractions(slide, signature)
+    assert rmse(found, slide) < most * rmse(fractions(slide, signature, spatial_key=None), slide)
+    order = np.random.default_rng(1).permutation(600)
+    np.testing.assert_allclose(fractions(slide[order], signature), found.iloc[order], atol=1e-6)
+
+
+def test_positions_leave_deep_spots_alone(slide, signature):
+    pd.testing.assert_frame_equal(fractions(slide, signature), fractions(slide, signature, spatial_key=None))
+
+
+@pytest.mark.parametrize(("reference", "fits"), [("pdac_moncada", True), ("retina_guo_batch1_means", False)])
+def test_a_real_section_fits_only_its_own_tissue(shared, reference, fits):
+    slide = sd.io.read_bulk(shared / "panel/spots/bulk/pdac_st.csv.gz")
+    signature = sd.tl.build_signature(shared / f"panel/solid/references/{reference}.h5ad")
+    with nullcontext() if fits else pytest.warns(sd.ScdeconvWarning, match="does not fit the reference"):
+        sd.tl.deconvolve_spots(slide, signature)
+    assert (sd.get.fit(slide)["status"] == "ok").mean() == pytest.approx(float(fits), abs=0.05)

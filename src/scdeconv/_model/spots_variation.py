@@ -1,0 +1,68 @@
+"""What varies between a slide's spots, whatever the reference says.
+
+Gene factors can make any reference match a slide's average spot. They cannot make it follow the slide's own pattern.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from scdeconv._model.profiles import best
+from scdeconv._model.spots_parameters import SpotParameters
+
+
+class Match(NamedTuple):
+    """How well a reference accounts for the genes that vary most between spots."""
+
+    #: The share of them that the slide has far more of than its fitted cells would.
+    foreign_genes: float
+    #: The mean share of their variation, beyond counting noise, that the fit explains.
+    explained_variation: float
+
+
+def variable_genes(counts: sparse.csr_matrix, parameters: SpotParameters) -> np.ndarray:
+    """Return the strong genes whose chi-squared between spots is furthest beyond that of counting noise."""
+    totals, sums = counts @ np.ones(counts.shape[1]), np.ones(counts.shape[0]) @ counts
+    pairs = counts.copy()
+    pairs.data *= pairs.data - 1
+    strong = best(sums, parameters.n_strong_genes, np.flatnonzero(sums))
+    excess = totals.sum() / np.maximum(sums, 1e-300) * (1 / totals @ pairs) - sums
+    return best(excess, min(parameters.n_variable_genes, (len(strong) + 1) // 2), strong)
+
+
+def match_reference(
+    counts: sparse.csr_matrix,
+    amounts: np.ndarray,
+    expected: np.ndarray,
+    unscaled: np.ndarray,
+    parameters: SpotParameters,
+) -> Match:
+    """Set spots x genes against `amounts @ expected`, and against the same without gene factors, `unscaled`."""
+    genes, totals = variable_genes(counts, parameters), counts @ np.ones(counts.shape[1])
+    observed = counts[:, genes].toarray()
+    sums, of_cells = observed.sum(axis=0), amounts[:, :-1].sum(axis=0) @ unscaled[:-1]
+    foreign = sums / totals.sum() > parameters.foreign_fold * of_cells[genes] / of_cells.sum()
+
+    even = np.outer(totals, sums / totals.sum())
+    fitted = amounts @ expected[:, genes] * (totals / (amounts @ expected.sum(axis=1) + 1e-300))[:, None]
+    fitted *= sums / (fitted.sum(axis=0) + 1e-300)
+    before, after = ((((observed - mean) ** 2 - observed) / even).sum(axis=0) for mean in (even, fitted))
+    explained = np.clip((before - after) / np.maximum(before, 1), 0, 1)
+    return Match(float(foreign.mean()), float(explained.mean()))
+
+
+def split_regions(counts: sparse.csr_matrix, parameters: SpotParameters) -> np.ndarray:
+    """Return regions x spots of 0 and 1. The most varied region is cut along its first principal axis, each time."""
+    totals = counts @ np.ones(counts.shape[1])
+    values = np.sqrt(counts[:, variable_genes(counts, parameters)].toarray() / totals[:, None])
+    values /= np.sqrt(values.std(axis=0)) + 1e-9
+    region_of = np.zeros(len(values), dtype=int)
+    for new in range(1, parameters.n_regions):
+        centred = [values[region_of == region] - values[region_of == region].mean(axis=0) for region in range(new)]
+        widest = int(np.argmax([(part**2).sum() for part in centred]))
+        beyond = centred[widest] @ np.linalg.eigh(centred[widest].T @ centred[widest])[1][:, -1] > 0
+        if beyond.all() or not beyond.any():
+            break
+        region_of[np.flatnonzero(region_of == widest)[beyond]] = new
+    return np.eye(region_of.max() + 1)[region_of].T
