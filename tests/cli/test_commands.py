@@ -85,6 +85,11 @@ def test_options_reach_the_library(scdeconv, cells, counts):
     assert list(saved("out/fractions_rna.csv")) == ["B", "NK/T", "unknown"]
 
 
+def test_exclude_leaves_columns_out(scdeconv, counts):
+    assert scdeconv(f"{RUN} --exclude {counts.columns[0]} --exclude {counts.columns[3]}").exit_code == 0
+    assert list(saved().index) == list(counts.columns[[1, 2, 4]])
+
+
 def test_validate_prints_and_saves_the_held_out_error(scdeconv, cells):
     result = scdeconv("validate --reference cells.h5ad --n-samples 12 --seed 3 --out scores")
     expected = sd.tl.cross_validate(cells, n_samples=12, rng=3)

@@ -98,6 +98,10 @@ class Bulk:
         Path | None,
         Option(metavar="FILE", help="A sample sheet, joined by the samples' names. The report compares its groups."),
     ] = None
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A column that is no sample, or one to leave out. Repeat for each."),
+    ] = None
     scale: ScaleOption = "auto"
     unit: Annotated[Unit, Option(help="'counts' are reads of whole transcripts, corrected for gene length.")] = "auto"
     gene_length: Annotated[
@@ -113,14 +117,8 @@ class Bulk:
 
     def read(self, common: Common) -> AnnData:
         """Read the samples, and refuse a wrong layer, scale or table of lengths before any slow step."""
-        bulk = io.read_bulk(
-            self.bulk,
-            samples=self.samples,
-            orientation=self.orientation,
-            measure=self.measure,
-            decimal=self.decimal,
-            sheet=self.sheet,
-        )
+        reading = {name: getattr(self, name) for name in ("samples", "orientation", "measure", "decimal", "sheet")}
+        bulk = io.read_bulk(self.bulk, exclude=self.exclude or (), **reading)
         BulkReader.open(bulk, self.layer, self.scale)
         if self.gene_length is not None:
             gene_lengths(bulk.var, self.gene_length, gene_map=common.gene_map)
