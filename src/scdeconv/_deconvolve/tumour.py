@@ -1,20 +1,40 @@
-"""Tumours: which labels are malignant, and who gets which RNA."""
+"""Tumours: which labels are malignant, which samples are normal, and the fit that tells them apart."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scdeconv import _slots
 from scdeconv._deconvolve.align import Table
 from scdeconv._deconvolve.methods import fit_robust
-from scdeconv._deconvolve.shared import commonest
+from scdeconv._deconvolve.tumour_evidence import measure_arms, normal_level
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._messages import InputError, listed
-from scdeconv._model.tumour import Tumour, gather_tumour
-from scdeconv._priors import EPITHELIAL, MALIGNANT, NO_LINEAGE
+from scdeconv._model.tumour import Compartments, TumourParameters, share_out, undo_lowest_markers, with_foreign
+from scdeconv._priors import MALIGNANT, NO_LINEAGE
+from scdeconv._result import Flag
+
+CONSTANTS = TumourParameters()
+#: Only the markers that this many studies agree on are all found in a bulk, so that the lowest can be trusted.
+_CONSENSUS = 3
+#: Below this share of the RNA, a sample is hardly called a tumour, and so needs no evidence of one.
+_TRACE = 0.1
+_PARENCHYMA, _STROMA = ("epithelial", "neural", "germ"), ("stromal", "endothelial")
+
+_MALIGNANT = re.compile(r"malignan|neoplas")
+_TUMOUR = re.compile(r"cancer|tumou?r|(carcin|melan|sarc|gli|blast|lymph|myel|mesotheli|hepat)oma|leuka?emi")
+_DENIED = re.compile(
+    r"\b(non|not|pre|peri|anti|para) ?(malig|neopl|canc|tumo)|normal|benign|adjacent|associated|infiltrat"
+)
+_GUEST = re.compile(
+    r"\b([bt]|nk|dc|cd[48]|treg|cafs?|tams?|tils?)\b|fibro\b|fibroblast|endo\b|endothel|pericyte|stroma|vessel|vascul|"
+    r"macro|monocy|myeloid|dendritic|neutrophil|mast|plasma|lymphocy|immune|microenv"
+)
 
 
 def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | str | Iterable[str] | None) -> list[str]:
@@ -22,6 +42,8 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
     if malignant is None or isinstance(malignant, bool | np.bool_):
         marked = signature.obs["malignant"].to_numpy(dtype=bool) if "malignant" in signature.obs else []
         own = list(pd.unique(signature.obs["cell_type"].to_numpy(dtype=object)[marked]))
+        if not own and len(by_name := list(filter(says_tumour, labels))) < len(labels):
+            own = by_name
         return own if malignant is None else (own or [MALIGNANT]) if malignant else []
     named = list(dict.fromkeys(map(str, malignant if pd.api.types.is_list_like(malignant) else [malignant])))
     if absent := [label for label in named if label not in labels]:
@@ -30,6 +52,14 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
             "malignant=True if it has no tumour cells."
         )
     return named
+
+
+def says_tumour(label: str) -> bool:
+    """Tell "Cancer Epithelial" and "malignant B" from "Cancer-associated fibroblast" and "tumour endothelium"."""
+    words = re.sub(r"[\W_]+", " ", str(label).lower())
+    lone_letter_dropped = re.sub(r"(clone|cluster|state|type) [bt]\b| [bt]$", "", words)
+    is_named = _MALIGNANT.search(words) or (_TUMOUR.search(words) and not _GUEST.search(lone_letter_dropped))
+    return bool(is_named) and not _DENIED.search(words)
 
 
 def normal_mask(bulk: AnnData, normal: Any) -> np.ndarray | None:
@@ -54,27 +84,92 @@ def normal_mask(bulk: AnnData, normal: Any) -> np.ndarray | None:
 
 
 def fit_tumours(table: Table) -> Weights:
-    """Fit samples that may hold a tumour. One that is added to the reference has the last column, and is epithelial."""
+    """Fit samples that may hold a tumour, and share their RNA out as `_model/tumour.py` says."""
     states, options = table.states, table.options
-    own = states.is_malignant
-    if MALIGNANT in options.added:
+    is_added, is_other = MALIGNANT in options.added, table.measurement.platform == "other"
+    if is_added:
         _check_room_for_tumour(table)
-    elif not own.any():
+    elif not states.is_malignant.any():
         return fit_robust(table)
-    lineage = commonest(states.lineages[own]) if own.any() else EPITHELIAL
-    tumour = Tumour(own, ~own & (states.lineages == lineage) & (lineage != NO_LINEAGE))
-    fitted = fit_robust(table, own)
+    is_normal = np.zeros(len(table.rows), dtype=bool) if options.normal is None else options.normal[table.rows]
+    dosage, arms = measure_arms(table, is_normal)
+    evidence = dosage.evidence(CONSTANTS.normal_arm_sd) * ~is_normal
+    # Where copy number cannot be measured, the user's word that these are tumours stands, though under a flag.
+    presumed = np.where(np.isnan(dosage.variance), ~is_normal, evidence)
+    compartments = find_compartments(states.lineages, states.is_malignant, options.priors.lineages)
+    if is_other:
+        fitted, weights = _fit_another_platform(table, compartments, presumed)
+    else:
+        fitted = fit_robust(table, states.is_malignant)
+        weights = with_foreign(fitted.weights, compartments.malignant)
 
-    def gather(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        assert fitted.covariance is not None
-        gap, explained = np.array(table.measurement.platform == "other", float), fitted.explained[block]
-        return gather_tumour(
-            fitted.weights[block], fitted.covariance[block], tumour, gap, explained, options.parameters
-        )
+    tumour = weights * compartments.malignant
+    covariance = _carry_covariance(fitted, weights, tumour * CONSTANTS.doubt * is_other)
+    if options.normal is not None:
+        normal = np.interp(
+            normal_level(table, is_normal, evidence), (CONSTANTS.tumour_level, CONSTANTS.normal_level), (0, 1)
+        ) * (1 - evidence)
+        normal = np.maximum(normal, is_normal)
+        weights, covariance = _add_normal_tissue(weights, covariance, compartments.malignant, normal)
+        tumour *= 1 - normal[:, None]
+        fitted = replace(fitted, shared_variance=np.pad(fitted.shared_variance, ((0, 0), (0, 1)), "edge"))
+    # On its own platform, a reference that has tumour cells tells them from normal ones.
+    is_doubtful = (evidence < 1) & (tumour.sum(axis=1) > _TRACE * weights.sum(axis=1)) & (is_other or is_added)
+    return replace(
+        fitted,
+        weights=weights,
+        covariance=covariance,
+        explained=np.ones(len(weights)) if is_other or is_added else fitted.explained,
+        flags=fitted.flags | is_doubtful * Flag.MAY_BE_NORMAL,
+        metrics=fitted.metrics | {"aneuploidy": np.sqrt(np.maximum(dosage.variance, 0))},
+        tables={_slots.ARMS: arms} if arms.size else {},
+        record={"tumour_parameters": asdict(CONSTANTS)},
+    )
 
-    weights, covariance = table.map(gather, "Finding the tumour", 8 * len(own) ** 2)
-    explained = np.ones(len(weights)) if MALIGNANT in options.added else fitted.explained
-    return replace(fitted, weights=weights, covariance=covariance, explained=explained)
+
+def find_compartments(lineages: np.ndarray, is_malignant: np.ndarray, known: pd.DataFrame) -> Compartments:
+    """Sort states by their lineage's row in the table `known`. With no malignant one, foreign RNA is the tumour."""
+    malignant, lineages = np.append(is_malignant, not is_malignant.any()), np.append(lineages, NO_LINEAGE)
+    rows = known.reindex(lineages)
+    is_kin = np.isin(lineages, lineages[malignant]) & (lineages != NO_LINEAGE)
+    parenchyma = ~malignant & (rows["family"].isin(_PARENCHYMA).to_numpy() | is_kin)
+    others = ~malignant & ~parenchyma
+    stroma = [others & (lineages == name) for name in pd.unique(lineages[others & rows["family"].isin(_STROMA)])]
+    return Compartments(malignant, parenchyma, others & rows["leukocyte"].eq(True).to_numpy(), stroma)
+
+
+def _fit_another_platform(table: Table, compartments: Compartments, evidence: np.ndarray) -> tuple[Weights, np.ndarray]:
+    """Return the fit, and its weights once they are shared out."""
+    options, parameters = table.options, table.parameters
+    is_consensus = table.shared.types.uns["params"].get("n_studies", 1) >= _CONSENSUS
+    by_lowest = is_consensus and not table.measurement.has_background
+    if by_lowest:
+        lowest = replace(parameters, skew=CONSTANTS.skew, tumour_sd=CONSTANTS.freedom * parameters.tumour_sd)
+        table = replace(table, parameters=lowest)
+    fitted = fit_robust(table, table.states.is_malignant)
+    leftover = np.maximum(1 - fitted.explained / parameters.usually_explained - fitted.weights[:, -1], 0)
+    if not by_lowest and MALIGNANT not in options.added:
+        leftover *= CONSTANTS.leftover * evidence
+    weights = share_out(fitted.weights, compartments, leftover, evidence, parameters, CONSTANTS)
+    return fitted, undo_lowest_markers(weights, compartments, evidence, CONSTANTS) if by_lowest else weights
+
+
+def _carry_covariance(fitted: Weights, weights: np.ndarray, tumour_sd: np.ndarray) -> np.ndarray:
+    """Scale the fit's errors as the weights were scaled, and add one that the malignant states have in common."""
+    assert fitted.covariance is not None
+    scale = np.minimum(weights / (fitted.weights + 1e-300), CONSTANTS.gain).astype(np.float32)
+    common = tumour_sd.astype(np.float32)
+    return fitted.covariance * scale[:, :, None] * scale[:, None] + common[:, :, None] * common[:, None]
+
+
+def _add_normal_tissue(
+    weights: np.ndarray, covariance: np.ndarray, malignant: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move a share of the malignant columns to a new one after the states. The last stays only if it is the tumour."""
+    moved = share[:, None] * malignant
+    kept = np.eye(len(malignant)) * (1 - moved)[:, None]
+    transfer = np.insert(kept, -1, moved, axis=1)[:, : len(malignant) + malignant[-1]].astype(np.float32)
+    return np.einsum("sij,sj->si", transfer, weights), transfer @ covariance @ transfer.mT
 
 
 def _check_room_for_tumour(table: Table) -> None:

@@ -1,5 +1,13 @@
-"""A tumour differs from patient to patient, so it is mostly known by what the other types leave."""
+"""Who gets which RNA in a sample that may hold a tumour.
 
+A tumour may express any gene, and need not be like the reference's tumours. So it is known by what is left when the
+leukocytes and the stroma have theirs. The rest is the parenchyma, which is tumour or the organ's own cells, and
+`evidence` of copy-number change, from 0 to 1, decides between those.
+
+Weights are samples x states, with foreign RNA last.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,40 +15,85 @@ import numpy as np
 from scdeconv._model.parameters import Parameters
 
 
-class Tumour(NamedTuple):
-    """Masks over the states: the malignant ones, and the normal ones of the same lineage."""
+@dataclass(frozen=True)
+class TumourParameters:
+    """The constants of the account. `python -m benchmarks.tumours` chooses `gain` with each cancer left out."""
+
+    #: A tumour can only add to another type's markers. Errors with this Box-Cox power let the lowest markers decide.
+    skew: float = -0.3
+    #: In that fit, a tumour's genes stray from their profile by this many times `Parameters.tumour_sd`.
+    freedom: float = 3.0
+    #: The lowest markers count a type short by this factor.
+    gain: float = 2.25
+    #: The stroma needs that only where there may be no tumour, as tumours express its genes and so make up for it.
+    stroma_gain: float = 1.6
+    #: One study's profiles miss on all types alike, so only this part of what they leave is the tumour's.
+    leftover: float = 0.5
+    #: The share that one stromal lineage keeps at most of an aneuploid sample, and normal cells of its parenchyma.
+    most_kept: float = 0.2
+    #: The SD between chromosome arms that normal tissue may have, as platforms and organs differ.
+    normal_arm_sd: float = 0.05
+    #: With normal samples given: a tumour has at most the first of their level of the genes that tumours lose most,
+    #: and normal tissue at least the second.
+    tumour_level: float = 0.45
+    normal_level: float = 0.75
+    #: The SD of the log of the tumour's RNA on another platform, which the fit cannot show.
+    doubt: float = 0.25
+
+
+class Compartments(NamedTuple):
+    """Masks over the weights' columns. A state of unknown lineage is in none of them."""
 
     malignant: np.ndarray
-    normal: np.ndarray
+    #: The normal cells that a tumour arises from, or may resemble.
+    parenchyma: np.ndarray
+    leukocytes: np.ndarray
+    #: One mask for each lineage.
+    stroma: list[np.ndarray]
 
 
-def gather_tumour(
+def with_foreign(weights: np.ndarray, malignant: np.ndarray, more: np.ndarray | float = 0) -> np.ndarray:
+    """Give the malignant states the foreign RNA, and `more`, in proportion to their weights."""
+    own, foreign = weights[:, malignant].sum(axis=1), weights[:, -1] * ~malignant[-1]
+    shared = weights * np.where(malignant, ((own + foreign + more) / own)[:, None], 1)
+    shared[:, -1] *= malignant[-1]
+    return shared
+
+
+def share_out(
     weights: np.ndarray,
-    covariance: np.ndarray,
-    tumour: Tumour,
-    gap: np.ndarray,
-    explained: np.ndarray,
+    compartments: Compartments,
+    leftover: np.ndarray,
+    evidence: np.ndarray,
     parameters: Parameters,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the malignant states the RNA that is theirs. With none, the last column becomes the tumour.
+    constants: TumourParameters,
+) -> np.ndarray:
+    """Give owners to the `leftover` RNA, and to what a tumour has in common with other types."""
+    weights = with_foreign(weights, compartments.malignant)
+    for lineage in compartments.stroma:  # a sarcoma is like one of them
+        held = weights[:, lineage].sum(axis=1)
+        claimed = evidence * np.maximum(held - constants.most_kept, 0)
+        weights[:, lineage] *= (1 - claimed / held)[:, None]
+        leftover = leftover + claimed
 
-    That is foreign RNA; part of what is left beyond that and the share `explained`; and, where there is much tumour
-    from another experiment, what looks like its normal lineage.
-    """
-    malignant, normal = (np.flatnonzero(mask) for mask in tumour)
-    receivers = malignant if len(malignant) else np.array([-1])
-    portions = weights[:, receivers] / weights[:, receivers].sum(axis=1, keepdims=True)
-    # Each column of `transfer` says whose weights make up a state's.
-    transfer = np.tile(np.eye(weights.shape[1]), (len(weights), 1, 1))
-    transfer[:, -1, -1] = 0
-    transfer[:, -1, receivers] = portions
-    unexplained = gap * np.maximum(1 - explained / parameters.usually_explained - weights[:, -1], 0)
-    unexplained /= 1 + len(malignant)  # the more tumours the reference has, the less is new in another
-    own = np.einsum("si,sij->s", weights, transfer[:, :, receivers]) + unexplained
-    claim = (parameters.normal_to_tumour * own) ** 2
-    moved = gap * claim / (claim + weights[:, normal].sum(axis=1) ** 2 + 1e-300)
-    for state in normal:
-        transfer[:, state, state], transfer[:, state, receivers] = 1 - moved, moved[:, None] * portions
-    weights = np.einsum("si,sij->sj", weights, transfer)
-    weights[:, receivers] += unexplained[:, None] * portions
-    return weights, transfer.mT @ covariance @ transfer
+    tumour, normal = (
+        weights[:, mask].sum(axis=1) + 1e-300 for mask in (compartments.malignant, compartments.parenchyma)
+    )
+    parenchyma = tumour + normal + leftover
+    # Beside a tumour, normal cells keep a part of what their markers show. With none, they take what is more like them.
+    beside_tumour = 1 / (parenchyma / normal + 1 / constants.most_kept)
+    likeness = normal**2 / (normal**2 + (parameters.normal_to_tumour * tumour) ** 2)
+    kept = parenchyma * (beside_tumour + (1 - beside_tumour) * (1 - evidence) * likeness)
+    weights[:, compartments.parenchyma] *= (kept / normal)[:, None]
+    weights[:, compartments.malignant] *= ((parenchyma - kept) / tumour)[:, None]
+    return weights
+
+
+def undo_lowest_markers(
+    weights: np.ndarray, compartments: Compartments, evidence: np.ndarray, constants: TumourParameters
+) -> np.ndarray:
+    """Raise the types that were counted by their lowest markers, and keep each sample's total."""
+    gains = np.where(compartments.leukocytes, constants.gain, np.ones_like(weights))
+    for lineage in compartments.stroma:
+        gains[:, lineage] = (evidence + (1 - evidence) * constants.stroma_gain)[:, None]
+    return weights * gains * (weights.sum(axis=1) / np.vecdot(weights, gains))[:, None]
