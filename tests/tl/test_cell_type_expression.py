@@ -54,10 +54,9 @@ def test_what_the_data_cannot_support_is_marked(bulk, tmp_path):
     sd.tl.deconvolve(bulk)
     sd.io.write_h5ad(cell_type_expression(bulk, per_million=True), tmp_path / "a.h5ad")
     result = anndata.read_h5ad(tmp_path / "a.h5ad")
-    whole = stacked(cell_type_expression(bulk))
     known = result.obsm["supported"].to_numpy().T[:, :, None] & result.varm["supported"].to_numpy().T[:, None]
-    expected = np.where(known, 1e6 * whole / whole.sum(axis=2, keepdims=True), np.nan)
-    np.testing.assert_allclose(stacked(result), expected, rtol=1e-4)
+    np.testing.assert_array_equal(np.isfinite(stacked(result)), known)
+    pd.testing.assert_frame_equal(result.varm["supported"], result.varm["reliability"] >= 0.7)
     assert result.uns["layers"]["cell_type"].tolist() == list(sd.get.fractions(bulk))
     assert result.obsm["supported"].sum().tolist() == [6, 6, 6, 0]
     genes = result.varm["supported"]["B"].to_numpy()
@@ -76,11 +75,65 @@ def test_gaps_stay_gaps(bulk):
     np.testing.assert_allclose(stacked(means).sum(axis=0)[0], np.nanmean(bulk.X[1:3], axis=0), rtol=1e-5)
 
 
-def test_a_subset_of_a_result_gives_that_subset(bulk):
+def test_neither_the_order_nor_the_threads_matter(bulk):
     sd.tl.deconvolve(bulk)
-    np.testing.assert_allclose(
-        stacked(cell_type_expression(bulk[[4, 1]])), stacked(cell_type_expression(bulk))[:, [4, 1]]
+    expected, backwards = stacked(cell_type_expression(bulk, n_jobs=1)), bulk[::-1, ::-1].copy()
+    np.testing.assert_allclose(stacked(cell_type_expression(backwards, n_jobs=2))[:, ::-1, ::-1], expected, rtol=0.01)
+
+
+def test_one_sample_is_split_much_as_in_its_cohort(bulk):
+    sd.tl.deconvolve(bulk)
+    alone, together = stacked(cell_type_expression(bulk[[4]])), stacked(cell_type_expression(bulk))[:, [4]]
+    assert np.abs(alone - together).sum() < 0.05 * together.sum()
+
+
+def tumours(seed=0, n_samples=60, n_genes=1500):
+    """Mix three normal types with tumours of five subtypes, of which the signature has only a distant relative."""
+    rng, types = np.random.default_rng(seed), ["Tumour", "T", "Myeloid", "Stroma"]
+    profiles = rng.lognormal(0, 1, n_genes) * rng.lognormal(0, 1.2, (4, n_genes))
+    truth = profiles[:, None] * rng.lognormal(0, 0.25, (4, n_samples, n_genes)) * rng.lognormal(0, 0.4, n_genes)
+    truth[0] *= rng.lognormal(0, 0.5, (5, n_genes))[np.arange(n_samples) % 5] * rng.lognormal(0, 0.5, n_genes)
+    truth *= 1e6 / truth.sum(axis=2, keepdims=True)
+    shares, genes = rng.dirichlet([6, 2, 2, 2], n_samples), pd.Index([f"GENE{k}" for k in range(n_genes)])
+    counts = rng.poisson(np.einsum("sk,ksg->sg", shares, truth) * rng.lognormal(0, 0.1, (n_samples, n_genes)))
+    bulk = AnnData(counts.astype(np.float32), var=pd.DataFrame(index=genes))
+    signature = pd.DataFrame(1e6 * profiles.T / profiles.sum(axis=1), genes, types)
+    return sd.tl.deconvolve(bulk, signature, unit="umi", malignant="Tumour", copy=True), truth
+
+
+@pytest.mark.filterwarnings("ignore:.*chromosome arms")
+def test_a_tumour_has_most_of_its_genes_and_the_reliability_is_borne_out():
+    bulk, truth = tumours()
+    result = cell_type_expression(bulk, per_million=True)
+    found, stated = np.log(stacked(result) + 5), result.varm["reliability"].to_numpy().T
+    measured, of_bulk = (
+        np.array(
+            [pd.DataFrame(own).corrwith(pd.DataFrame(np.log(want + 5))) for own, want in zip(each, truth, strict=True)]
+        )
+        for each in (found, [np.log(bulk.X + 5)] * 4)
     )
+    told = np.isfinite(measured)
+    assert told[0].mean() > 0.5
+    assert (told[1:].sum(axis=1) > 50).all()
+    for k in range(4):
+        assert np.median(measured[k, told[k]]) > np.median(of_bulk[k, told[k]]) + 0.05
+    by_decile = pd.Series((stated - measured)[told]).groupby(pd.qcut(stated[told], 10), observed=True).mean()
+    assert by_decile.abs().max() < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+def test_real_breast_tumours_keep_the_genes_that_define_their_subtypes(shared):
+    bulk = sd.io.read_bulk(
+        shared / "panel/solid/bulk/tcga_brca.csv.gz", samples=shared / "panel/tumours/samples/brca.csv"
+    )
+    signature = sd.tl.build_signature(shared / "panel/solid/references/breast_wu_means.h5ad")
+    sd.tl.deconvolve(bulk, signature, malignant="Cancer Epithelial")
+    result = cell_type_expression(bulk, per_million=True)
+    told = result.varm["supported"]["Cancer Epithelial"]
+    assert told[["ESR1", "PGR", "MKI67", "ERBB2", "FOXA1", "KRT5"]].all()
+    assert not told[["COL1A1", "CD3E", "C1QA", "PECAM1"]].any()
+    esr1 = result.to_df("Cancer Epithelial")["ESR1"].groupby(bulk.obs["subtype"], observed=True).median()
+    assert esr1["BRCA.LumA"] > 30 * esr1["BRCA.Basal"]
 
 
 def test_bad_input(bulk):

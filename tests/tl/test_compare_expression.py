@@ -1,3 +1,6 @@
+import re
+
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +10,7 @@ from anndata import AnnData
 from scipy import sparse, stats
 
 import scdeconv as sd
-from scdeconv._stats import expression
+
 
 TYPES = ["Mono", "CD4", "B", "NK"]
 GENES = pd.Index([f"GENE{k}" for k in range(600)])
@@ -102,7 +105,7 @@ def test_the_unit_of_a_slope_changes_only_its_size():
 def test_mixtures_without_noise_give_no_hit():
     bulk = study(shift=2)
     bulk.X = 1e6 * bulk.obsm["flow"].to_numpy() @ PROFILES
-    assert sd.tl.compare_expression(bulk, "arm", fractions="flow")["p_value"].min() > 0.5
+    assert sd.tl.compare_expression(bulk, "arm", fractions="flow")["bulk_fdr"].min() > 0.5
 
 
 def test_donors_own_expression_is_no_difference_between_arms():
@@ -132,28 +135,106 @@ def test_a_batch_neither_hides_nor_makes_a_change(covariates):
     assert (run(fold=lambda obs: 1)["bulk_fdr"] < 0.05).mean() < 0.01
 
 
-def test_without_its_allowances_the_test_is_that_of_statsmodels(monkeypatch):
-    monkeypatch.setattr(expression, "_CROSS_TALK", 0)
-    bulk = study()[:, -50:]  # too few genes to refine the shares
-    shares, values = bulk.obsm["flow"].to_numpy(), 1e6 * bulk.X[:, -1] / bulk.X.sum(axis=1, dtype=float)
-    fit = sm.OLS(values, np.hstack([shares, shares * (bulk.obs[["arm"]] == "b").to_numpy()])).fit(cov_type="HC2")
-    rows = sd.tl.compare_expression(bulk, "arm", fractions="flow").query("gene == 'GENE599'")
-    assert rows["log2_fold_change"].iloc[0] == pytest.approx(np.log2(1 + fit.params[4] / fit.params[0]), rel=1e-3)
-    # The degrees of freedom lie between a few and those of the residuals.
-    least, most = (2 * stats.t.sf(np.abs(fit.tvalues[4:]), df) for df in (fit.df_resid, 8))
-    assert rows["p_value"].between(least, most).all()
+def test_the_change_in_the_bulk_is_that_of_statsmodels():
+    bulk = study(fold=lambda obs: 1.3 ** (obs["arm"] == "b"))
+    shares, values = (
+        bulk.obsm["flow"].to_numpy(),
+        bulk.X / np.median(bulk.X / (bulk.obsm["flow"].to_numpy() @ PROFILES), 1)[:, None],
+    )
+    design = np.column_stack([bulk.obs["arm"] == "b", shares])
+    fits = [sm.OLS(np.log(column), design).fit(cov_type="HC2") for column in values[:, -40:].T]
+    table = sd.tl.compare_expression(bulk, "arm", fractions="flow", adjust=False)
+    rows = table[(table["cell_type"] == "Mono") & table["gene"].isin(RAISED)]
+    np.testing.assert_allclose(rows["bulk_log2_fold_change"], [fit.params[0] / np.log(2) for fit in fits], atol=0.01)
+    assert stats.spearmanr(rows["bulk_fdr"], [fit.pvalues[0] for fit in fits]).statistic > 0.95
+
+
+def test_a_change_in_most_genes_is_not_explained_away():
+    bulk, rng = study(fold=lambda obs: 1), np.random.default_rng(0)
+    # The groups lie at the two ends of a pattern that also varies within them, as subtypes of a cancer do.
+    pattern, loadings = 4 * (bulk.obs[["arm"]] == "b").to_numpy() + rng.normal(size=(120, 1)), rng.normal(0, 0.2, 600)
+    bulk.X = rng.poisson(bulk.X * np.exp(pattern * loadings)).astype(np.float32)
+    table = sd.tl.compare_expression(bulk, "arm", fractions="flow")
+    assert (table["bulk_fdr"][:600][np.abs(loadings) > 0.1] < 0.05).mean() > 0.9
+
+
+def test_the_log_says_what_was_adjusted_for_and_that_can_be_turned_off(caplog):
+    bulk, rng = study(), np.random.default_rng(0)
+    bulk.X *= rng.lognormal(0, 0.3, (2, 600))[rng.integers(2, size=120)]
+    with caplog.at_level("INFO", "scdeconv"):
+        adjusted = sd.tl.compare_expression(bulk, "arm", fractions="flow")
+    assert re.search("Adjusted for: .*errors in the shares.*hidden factor", caplog.text)
+    plain = sd.tl.compare_expression(bulk, "arm", fractions="flow", adjust=False)
+    assert plain.attrs["notes"][-1] == "Adjusted for: composition, counting noise."
+    assert adjusted["bulk_fdr"][560:600].median() < plain["bulk_fdr"][560:600].median()
+
+
+@pytest.mark.parametrize("per_length", [False, True])
+def test_a_group_that_was_sequenced_less_deeply_has_next_to_no_hit(per_length):
+    n_hits = 0
+    for seed in range(5):
+        bulk, rng = study(seed, fold=lambda obs: 1), np.random.default_rng(seed)
+        depth = np.where(bulk.obs[["arm"]] == "b", 0.01, 1) * rng.lognormal(-3, 2, 600)
+        bulk.X = rng.poisson(bulk.X * depth) / rng.lognormal(0, 0.7 * per_length, 600)
+        table = sd.tl.compare_expression(bulk, "arm", fractions="flow")
+        n_hits += (table["bulk_fdr"][:600] < 0.05).sum()
+        assert re.search("Not adjusted for.*depth", " ".join(table.attrs["notes"]))
+    assert n_hits <= 3
+
+
+def test_the_reference_tells_whose_gene_changed_where_the_shares_cannot():
+    bulk = study(fold=lambda obs: 1, n_samples=12)
+    bulk.X[np.ix_(bulk.obs["arm"] == "b", range(5))] *= 4
+    table = sd.tl.compare_expression(sd.tl.deconvolve(bulk, SIGNATURE, unit="umi", copy=True), "arm")
+    hits = table[table["fdr"] < 0.05]
+    assert hits["gene"].tolist() == GENES[:5].tolist()
+    assert (hits["cell_type"] == "Mono").all()
+    np.testing.assert_allclose(hits["log2_fold_change"], 2, atol=0.5)
 
 
 def test_types_that_keep_one_ratio_are_nan_until_they_are_summed():
-    bulk = deconvolved(tied=True)
-    table = sd.tl.compare_expression(bulk, "arm")
+    bulk = study(tied=True)
+    table = sd.tl.compare_expression(bulk, "arm", fractions="flow")
     tested = table["p_value"].notna().groupby(table["cell_type"], observed=True).any()
     assert tested.tolist() == [True, True, False, False]
     assert table.loc[table["p_value"].isna(), ["log2_fold_change", "fdr"]].isna().all(axis=None)
     assert "'B', 'NK'" in table.attrs["notes"][-1]
     assert score(table)[0] >= 38
-    table = sd.tl.compare_expression(bulk, "arm", groups={"Other": ["B", "NK"]})
+    table = sd.tl.compare_expression(bulk, "arm", fractions="flow", groups={"Other": ["B", "NK"]})
     assert table.loc[table["cell_type"] == "Other", "p_value"].notna().mean() > 0.5
+
+
+def test_results_that_were_joined_are_tested_on_their_shares():
+    bulk = deconvolved()
+    assert score(sd.tl.compare_expression(anndata.concat([bulk[:60], bulk[60:]]), "arm"))[0] >= 38
+
+
+def slides(seed=0, fold=4):
+    """Eight slides of 300 spots. In arm b the last 40 genes are raised in the monocytes of the cortex."""
+    rng, slide = np.random.default_rng(seed), np.repeat(np.arange(8), 300)
+    obs = {"slide": slide.astype(str), "arm": np.where(slide % 2, "b", "a"), "zone": ["cortex", "medulla"] * 1200}
+    obs, levels = pd.DataFrame(obs).rename(index=str), (PROFILES * rng.lognormal(0, 0.1, (8, 4, 600)))[slide]
+    levels[(obs["arm"] == "b") & (obs["zone"] == "cortex"), 0, -40:] *= fold
+    shares = rng.gamma(np.array([[0.6, 0.6, 0.3, 0.3], [1.2, 0.6, 0.3, 0.3]])[slide % 2]) + 1e-9
+    counts = rng.poisson(3000 * np.einsum("sk,skg->sg", shares / shares.sum(axis=1, keepdims=True), levels))
+    spots = AnnData(sparse.csr_matrix(counts.astype(np.float32)), obs, pd.DataFrame(index=GENES))
+    return sd.tl.deconvolve_spots(spots, SIGNATURE, library_key="slide", copy=True)
+
+
+def test_slides_are_the_samples_of_spots():
+    spots = slides()
+    table = sd.tl.compare_expression(spots, "arm", region={"zone": "cortex"})
+    found, elsewhere = score(table)
+    assert found >= 36
+    assert elsewhere <= 4
+    assert "8 slides are pooled into 8 samples" in table.attrs["notes"][0]
+    assert score(sd.tl.compare_expression(spots, "arm", region={"zone": "medulla"})) == (0, 0)
+    within = sd.tl.compare_expression(spots[spots.obs["arm"] == "b"], "zone", reference="medulla")
+    assert score(within)[0] >= 30
+    with pytest.raises(sd.InputError, match="several slides"):
+        sd.tl.compare_expression(spots[spots.obs["slide"] == "0"], "zone")
+    with pytest.raises(sd.InputError, match="region= chooses among the spots"):
+        sd.tl.compare_expression(study(), "arm", fractions="flow", region={"arm": "a"})
 
 
 def test_a_gene_is_not_tested_in_types_that_lack_it():
@@ -208,7 +289,7 @@ def test_bad_input():
 def test_cell_type_expression_leaves_shared_genes_unattributed(fractions):
     bulk = deconvolved()
     result = sd.tl.cell_type_expression(bulk, per_million=True, fractions=fractions)
-    assert np.isnan(result[:, RAISED].layers["CD4"]).all()
+    assert not result.varm["supported"]["CD4"][RAISED].any()
     assert result.varm["supported"]["CD4"][40:80].mean() > 0.7
     ratios = (
         np.nanmean(result.layers["CD4"][:, result.varm["supported"]["CD4"]], axis=0)
@@ -236,3 +317,23 @@ def test_values_that_changed_since_the_deconvolution_are_undone_or_refused(verb)
         bulk.X = values
         with pytest.raises(sd.InputError, match="changed since"):
             run(bulk)
+
+
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+def test_real_breast_tumours_differ_by_subtype_and_not_by_chance(shared):
+    bulk = sd.io.read_bulk(
+        shared / "panel/solid/bulk/tcga_brca.csv.gz", samples=shared / "panel/tumours/samples/brca.csv"
+    )
+    signature = sd.tl.build_signature(shared / "panel/solid/references/breast_wu_means.h5ad")
+    sd.tl.deconvolve(bulk, signature, malignant="Cancer Epithelial")
+    bulk.obs["kind"] = (
+        bulk.obs["subtype"].astype(str).map({"BRCA.Basal": "basal", "BRCA.LumA": "luminal", "BRCA.LumB": "luminal"})
+    )
+    table = sd.tl.compare_expression(bulk, "kind", reference="luminal")
+    bulk.obs["kind"] = np.random.default_rng(0).permutation(bulk.obs["kind"])
+    assert not (sd.tl.compare_expression(bulk, "kind")["fdr"] < 0.05).any()
+    own = table[table["cell_type"] == "Cancer Epithelial"].set_index("gene")
+    assert (own["bulk_fdr"] < 0.05).sum() > 4000
+    known = own.loc[["ESR1", "GATA3", "FOXA1", "FOXC1"]]
+    assert (known["fdr"] < 0.05).all()
+    assert np.sign(known["log2_fold_change"]).tolist() == [-1, -1, -1, 1]

@@ -1,28 +1,24 @@
-"""A bulk's values beside its types' shares, deconvolved or measured, and each type's part of those values."""
+"""A bulk's values beside its types' shares, deconvolved or measured, and what the reference knows of those types."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._core.threads import thread_map
-from scdeconv._deconvolve.align import Alignment
-from scdeconv._expression.expected import ExpectedParts
+from scdeconv._deconvolve.align import Alignment, relative_lengths
+from scdeconv._expression.expected import rna_profiles
+from scdeconv._expression.levels import TypeProfiles
 from scdeconv._expression.witness import check_unchanged
 from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
-from scdeconv._stats.linear import LinearModel
+from scdeconv._signature import components
 from scdeconv._validation.measured import is_deconvolved, read_shares
 
 MOST_VALUES = 2_000_000_000
-LEAST_GENE_SHARE = 0.9
-_SAMPLES_PER_TYPE = 3
 _BLOCK = 16
 
 
@@ -39,16 +35,19 @@ class Mixtures:
     @classmethod
     def open(cls, bulk: AnnData, fractions: Any, key: str, layer: str | None, scale: str) -> "Mixtures":
         """Read the arguments that `compare_expression` and `cell_type_expression` share."""
-        alignment = None
-        if is_deconvolved(bulk, key) and layer is None and scale == "auto":
+        # anndata.concat keeps a result's shares, but not its record with the reference.
+        has_record, alignment = is_deconvolved(bulk, key) and key in bulk.uns, None
+        if has_record and layer is None and scale == "auto":
             alignment = Alignment.of_result(bulk, key)
             check_unchanged(bulk, key, alignment)
-        if fractions is None and is_deconvolved(bulk, key):
+        if fractions is None and has_record:
             if alignment is None:
                 raise InputError("layer= and scale= go with fractions=. A deconvolution knows its own; leave them out.")
             return cls(bulk, alignment.reader, load_shares(bulk, key, "rna"), key, alignment)
+        if fractions is None:
+            fractions = _slots.load_table(bulk, key + _slots.RNA * is_deconvolved(bulk, key))
         notes: list[str] = []
-        shares = read_shares(bulk, _slots.load_table(bulk, key) if fractions is None else fractions, notes)
+        shares = read_shares(bulk, fractions, notes)
         for note in notes:
             logger.info(note)
         return cls(bulk, alignment.reader if alignment else BulkReader.open(bulk, layer, scale), shares, key, None)
@@ -58,132 +57,73 @@ class Mixtures:
         """Mask of the samples that have shares."""
         return self.shares.notna().any(axis=1).to_numpy()
 
-    def per_million(self, rows: np.ndarray) -> np.ndarray:
-        """Return ascending rows x all genes, in single precision, with each sample scaled to a million."""
+    def per_million(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return ascending rows x all genes, in single precision, each scaled to a million; and what they summed to."""
         if len(rows) * self.bulk.n_vars > MOST_VALUES:
             raise InputError(
                 f"{len(rows):,} samples x {self.bulk.n_vars:,} genes is past the limit of {MOST_VALUES:,} values. "
                 "Give only the genes that are expressed."
             )
-        scaled = np.empty((len(rows), self.bulk.n_vars), dtype=np.float32)
+        scaled, sums = np.empty((len(rows), self.bulk.n_vars), dtype=np.float32), np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
-            values = self.reader.linear(rows[start : start + _BLOCK])
-            totals = values.sum(axis=1)
-            if not np.isfinite(totals).all():
+            block = slice(start, start + _BLOCK)
+            values = self.reader.linear(rows[block])
+            sums[block] = values.sum(axis=1)
+            if not np.isfinite(sums[block]).all():
                 values[np.isinf(values)] = np.nan
-                totals = np.nansum(values, axis=1)
-            if (unusable := (totals <= 0) | (np.fmin.reduce(values, axis=1) < 0)).any():
-                names = self.bulk.obs_names[rows[start : start + _BLOCK][unusable]]
+                sums[block] = np.nansum(values, axis=1)
+            if (unusable := (sums[block] <= 0) | (np.fmin.reduce(values, axis=1) < 0)).any():
+                names = self.bulk.obs_names[rows[block][unusable]]
                 raise InputError(f"{listed(names)} is empty or has negative values. Leave it out, or check scale=.")
-            np.multiply(values, 1e6 / totals[:, None], out=scaled[start : start + _BLOCK], casting="same_kind")
-        return scaled
+            np.multiply(values, 1e6 / sums[block, None], out=scaled[block], casting="same_kind")
+        return scaled, sums
+
+    def profiles(self, rows: np.ndarray, members: pd.DataFrame, *, with_states: bool) -> TypeProfiles:
+        """Return the reference's profiles of the groups of labels x groups, as they are mixed in these samples."""
+        if self.alignment is None:
+            return TypeProfiles.unknown(members.shape[1], self.bulk.n_vars)
+        signature, positions = self.alignment.signature, self.alignment.positions
+        fit, record = self.bulk.obsm[self.key + _slots.FIT].iloc[rows], self.bulk.uns[self.key]
+        to_bulk_unit = relative_lengths(signature.var) ** -float(fit["length_power"].iloc[0])
+        shares = self.shares.iloc[rows].fillna(0)
+
+        def read(table: AnnData) -> tuple[np.ndarray, np.ndarray]:
+            """Return profiles x the bulk's genes, and profiles x groups of how much RNA each stands for."""
+            labels, tissues = (table.obs[name].astype(str) for name in ("cell_type", "tissue"))
+            in_tissue = tissues.to_numpy()[:, None] == fit["tissue"].to_numpy(dtype=str)
+            amounts = (in_tissue * (shares[labels].to_numpy().T + 1e-9)).sum(axis=1, keepdims=True)
+            values = (rna_profiles(table) * to_bulk_unit).take(positions, axis=1) * (positions >= 0)
+            return values, amounts * members.loc[labels].to_numpy()
+
+        types, amounts = read(signature)
+        with np.errstate(invalid="ignore"):
+            means = np.where(positions >= 0, (amounts / amounts.sum(axis=0)).T @ types, np.nan)
+        states, amounts = read(components(signature)) if with_states else (types, amounts)
+        is_tumour = members.index.isin([*record.get("malignant", []), _slots.UNKNOWN])
+        return TypeProfiles(means, is_tumour @ members.to_numpy() > 0, [states[own > 0] for own in amounts.T])
 
 
-class Split(NamedTuple):
-    """Groups x genes of the bulk, types x groups x genes of its parts, and two tables of genes x types."""
-
-    total: np.ndarray
-    parts: np.ndarray
-    gene_share: np.ndarray
-    supported: np.ndarray
-
-
-class _Expectation(NamedTuple):
-    #: From ascending rows to each sample and its expected types x genes.
-    parts: Callable[[np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]]
-    #: Where each gene of the bulk is among those genes, or -1.
-    positions: np.ndarray
-    #: Genes x types: whether the expectation rests on evidence.
-    trusted: np.ndarray
+def fill_gaps(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fill the NaN of samples x genes in place, from the shares alone. Return the genes that had any, and where."""
+    genes = np.flatnonzero(np.isnan(values.sum(axis=0)))
+    filled, inverse = values[:, genes], np.linalg.pinv(shares, 1e-2)
+    gaps = np.isnan(filled)
+    filled = np.where(gaps, np.nansum(filled, axis=0) / np.maximum((~gaps).sum(axis=0), 1), filled)
+    for _ in range(5):
+        filled[gaps] = (shares @ (inverse @ filled))[gaps].clip(0)
+    values[:, genes] = filled
+    return genes, gaps
 
 
-def split_expression(
-    mixtures: Mixtures, members: np.ndarray, group_of: np.ndarray, n_groups: int, n_jobs: int | None
-) -> Split:
-    """Share out each sample's genes among the columns of labels x types, and average over each group of samples."""
-    shape = (members.shape[1], n_groups, mixtures.bulk.n_vars)
-    if np.prod(shape) > MOST_VALUES:
-        raise InputError(
-            f"{shape[0]} types x {shape[1]:,} samples x {shape[2]:,} genes is past the limit of {MOST_VALUES:,} "
-            "values. Set groupby=, or give fewer samples at a time."
-        )
-    shares, fitted = mixtures.shares.fillna(0).to_numpy() @ members, mixtures.fitted
-    if mixtures.alignment is None:
-        expectation = _from_cohort(mixtures, shares)
-    else:
-        expectation = _from_signature(mixtures.bulk, mixtures.key, mixtures.alignment, members)
-    shares[~fitted] = np.nan
+def one_count(values: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return about what one count is in each of samples x genes, whatever their unit.
 
-    def split_block(block: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        expected = zip(expectation.parts(block), shares[block], strict=True)
-        splits = [_split(*pair, share, expectation.positions) for pair, share in expected]
-        return list(zip(block, mixtures.reader.linear(block), splits, strict=True))
-
-    parts, total = np.zeros(shape, dtype=np.float32), np.zeros(shape[1:])
-    counts, gene_share = np.zeros(shape[1:], dtype=np.float32), np.zeros((shape[0], shape[2]))
-    used = np.flatnonzero(group_of >= 0)
-    blocks = np.split(used, range(_BLOCK, len(used), _BLOCK)) if len(used) else []
-    for row, sample, split in chain.from_iterable(thread_map(split_block, blocks, n_jobs=n_jobs, label="Splitting")):
-        measured = np.isfinite(sample)
-        sample[~measured] = 0
-        gene_share += split if fitted[row] else 0
-        counts[group_of[row]] += measured
-        total[group_of[row]] += sample
-        parts[:, group_of[row]] += split * sample.astype(np.float32)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        total /= counts
-        parts /= counts
-    gene_share = gene_share.T / max(fitted[used].sum(), 1)
-    return Split(total, parts, gene_share, (gene_share >= LEAST_GENE_SHARE) & expectation.trusted)
-
-
-def _from_signature(bulk: AnnData, key: str, alignment: Alignment, members: np.ndarray) -> _Expectation:
-    expected = ExpectedParts(bulk, key, alignment)
-
-    def parts(rows: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        for sample, own in expected(rows):
-            yield sample, members.T @ (own if np.isfinite(own.sum()) else np.nan_to_num(own))
-
-    return _Expectation(parts, alignment.positions, (alignment.positions >= 0)[:, None])
-
-
-def _from_cohort(mixtures: Mixtures, shares: np.ndarray) -> _Expectation:
-    """Learn each type's profile by regressing the genes on the measured shares."""
-    rows, n_types = np.flatnonzero(mixtures.fitted), shares.shape[1]
-    model = LinearModel(shares[rows], np.eye(n_types), rows)
-    if len(rows) < _SAMPLES_PER_TYPE * n_types or not model.estimable[shares.any(axis=0)].all():
-        raise InputError(
-            f"With fractions=, the profiles are learnt from the samples, and {len(rows):,} samples cannot tell these "
-            f"{n_types} types apart. Give {_SAMPLES_PER_TYPE} samples a type that differ in composition, or sum types "
-            "with groups=."
-        )
-    values = mixtures.per_million(rows)
-    gaps = np.isnan(values)
-    values[gaps] = 0
-    values += gaps * (values.sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1))
-    levels, errors, _ = model.fit(values)
-    trusted = (levels - errors) * shares[rows].mean(axis=0)[:, None] > LEAST_GENE_SHARE * values.mean(axis=0)
-    profiles = np.maximum(levels, 0) / 1e6
-
-    def parts(block: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        samples = zip(mixtures.reader.linear(block), shares[block], strict=True)
-        return ((sample, share[:, None] * profiles * np.nansum(sample)) for sample, share in samples)
-
-    return _Expectation(parts, np.arange(values.shape[1]), trusted.T)
-
-
-def _split(sample: np.ndarray, parts: np.ndarray, rna: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return each type's share of each of the bulk's genes, by moving the expected types x genes toward the sample.
-
-    A type's log change is one that all types share plus an equally variable one of its own. Given the change of the
-    sum, the likeliest values follow in closed form.
+    A sample with zeros has counts of one, its least value. Where those were divided by gene length the least is far
+    under the usual, which is then told by this: a sample misses about as many genes as average under one count.
     """
-    expected, floor = parts.sum(axis=0), 1e-6 * np.nansum(sample) + 1e-300
-    # A gene that the signature lacks (position -1), or has in no type, follows the RNA shares.
-    padded = np.zeros((len(parts), len(sample) + 1), dtype=np.float32)
-    shares = np.divide(parts, np.maximum(expected, 1e-300), out=padded[:, :-1], casting="same_kind")
-    ratio = np.nan_to_num((np.maximum(sample, 0) + floor) / (expected + floor), nan=1)
-    shares *= np.exp(shares * (np.log(ratio) / (1 + (shares**2).sum(axis=0))).astype(np.float32))
-    padded[:, ~(padded.sum(axis=0) > 0)] = rna[:, None]
-    padded /= padded.sum(axis=0)
-    return np.take(padded, positions, axis=1, mode="wrap")
+    # One gene in 50 may be missed because it is switched off.
+    counts, levels = np.zeros(len(values), np.float32), np.r_[np.zeros(len(means) // 50 + 1), np.sort(means)]
+    for row, sample in enumerate(values):
+        if n_missed := len(sample) - np.count_nonzero(sample):
+            counts[row] = max(np.where(sample > 0, sample, np.inf).min(), levels[n_missed])
+    return counts

@@ -7,8 +7,6 @@ import pandas as pd
 
 from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._stats.design import Coefficient, Design
-from scdeconv._stats.expression import Changes, weighted_fdr
-from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import DETECTION_LIMIT
 
 _UNEVEN = 0.05  # a p-value
@@ -47,37 +45,6 @@ def describe_shares(shares: pd.DataFrame, design: Design) -> pd.DataFrame:
         }
         tables.append(pd.DataFrame(table))
     return pd.concat(dict(enumerate(tables)))
-
-
-def tabulate_genes(changes: Changes, design: Design, types: pd.Index, genes: pd.Index) -> pd.DataFrame:
-    """Return a row for each tested coefficient, type and gene, and say which types could not be tested."""
-    shape, terms = changes.p_value.shape, np.array([each.term for each in design.tested])
-    fdr, bulk_fdr = np.empty(shape), np.empty(changes.bulk_p_value.shape)
-    for term in set(terms):
-        bulk_fdr[terms == term] = false_discovery_rate(changes.bulk_p_value[terms == term])
-        fdr[terms == term] = weighted_fdr(changes.p_value[terms == term], bulk_fdr[terms == term])
-    if (untested := np.isnan(fdr).all(axis=2)).any():
-        design.notes.append(
-            f"These types cannot be told from the others{' in some terms' * (len(terms) > 1)}, and are NaN: "
-            f"{listed(types[untested.any(axis=0)])}. That takes shares that vary apart, and over two samples a type "
-            "in each group. Sum similar types with groups=."
-        )
-        if untested.all():
-            warn(design.notes[-1])
-
-    def labels(names: Sequence[str], axis: int) -> pd.Categorical:
-        codes, categories = pd.factorize(pd.Index(names))
-        along = codes.astype(np.int32).reshape([-1 if k == axis else 1 for k in range(3)])
-        return pd.Categorical.from_codes(np.broadcast_to(along, shape).ravel(), categories)
-
-    table = {"cell_type": labels(types, 1), "gene": labels(genes, 2)}
-    for name in ("term", "group", "reference"):
-        table[name] = labels([getattr(each, name) for each in design.tested], 0)
-    numbers = {"expression": changes.expression, "log2_fold_change": changes.log2_fold_change}
-    numbers |= {"p_value": changes.p_value, "fdr": fdr, "bulk_fdr": bulk_fdr}
-    return pd.DataFrame(
-        table | {name: np.broadcast_to(each, shape).astype(float).ravel() for name, each in numbers.items()}
-    )
 
 
 def check_poor_fits(poor: np.ndarray, design: Design) -> np.ndarray:

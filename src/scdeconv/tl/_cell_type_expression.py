@@ -5,12 +5,15 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
-from scdeconv._expression.mixtures import Mixtures, split_expression
+from scdeconv._expression.layers import split_samples
+from scdeconv._expression.mixtures import Mixtures
+from scdeconv._expression.split import LEAST_SHARE
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
 from scdeconv._reference.groups import encode
 
-_LEAST_FRACTION = 0.05
+#: From here on, about half of what varies in a layer is the type's own.
+_LEAST_RELIABILITY = 0.7
 
 
 def cell_type_expression(
@@ -25,11 +28,12 @@ def cell_type_expression(
     scale: Scale = "auto",
     n_jobs: int | None = None,
 ) -> AnnData:
-    """Split each sample's expression among its cell types.
+    """Estimate each cell type's expression in each sample.
 
-    A gene is shared out by what each type is expected to give. One sample cannot say which type made it higher or
-    lower than that, so a type's own expression is known only for genes that nearly all come from it. To find which
-    type's genes differ between samples, use :func:`~scdeconv.tl.compare_expression`.
+    The types' mean levels are learnt from the reference and the cohort together, and so are the patterns that many
+    genes share. Each gene of each sample is then shared out among the types. So give the whole cohort, with all its
+    genes: a sample's answer improves with the others. To find which type's genes differ between groups, use
+    :func:`~scdeconv.tl.compare_expression`.
 
     Parameters
     ----------
@@ -38,8 +42,8 @@ def cell_type_expression(
     groupby
         An `obs` column. Return each group's mean in place of each sample.
     per_million
-        Return each type's own expression, as a sorted sample of it would have it, and NaN where that is not
-        `supported`. Without this, the layers only account for the bulk's values, and are not to be tested.
+        Return each type's own expression, as a sorted sample of it would have it, and NaN where that cannot be told.
+        Without this, the layers only account for the bulk's values, and are not to be tested.
     fractions
         Measured fractions, as in :func:`~scdeconv.tl.compare_expression`. The types' profiles are then learnt from
         the samples, which takes at least three samples a type.
@@ -64,8 +68,11 @@ def cell_type_expression(
         had to be made safe.
     `obsm["supported"]`
         Samples x types: false where the type has under 5% of the RNA.
-    `varm["share"]`, `varm["supported"]`
-        Genes x types: the type's mean share of the gene, and whether that is known to be at least 90%.
+    `varm["reliability"]`, `varm["supported"]`
+        Genes x types: the correlation to expect, across samples, of the type's log expression with the truth; and
+        whether that is at least 0.7.
+    `varm["share"]`
+        Genes x types: the type's mean share of the gene.
 
     Examples
     --------
@@ -85,25 +92,25 @@ def cell_type_expression(
     else:
         group_of, names = encode(_slots.column(bulk, groupby, "groupby").where(mixtures.fitted))
         obs = pd.DataFrame({"n_samples": np.bincount(group_of + 1, minlength=len(names) + 1)[1:]}, index=names)
-    total, layers, gene_share, gene_supported = split_expression(
-        mixtures, members.to_numpy(), group_of, len(obs), n_jobs
+    total, layers, gene_share, reliability = split_samples(
+        mixtures, members, group_of, len(obs), with_noise=not per_million, n_jobs=n_jobs
     )
 
     names = _slots.safe_names(members.columns)
     shares = sum_groups(mixtures.shares, members).groupby(group_of).mean().reindex(range(len(obs)))
-    supported = (shares >= _LEAST_FRACTION).set_axis(obs.index).set_axis(names, axis=1)
-    layers[shares.isna().to_numpy().T] = np.nan
-    if per_million:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            layers *= 1e6 / np.nansum(layers, axis=2, keepdims=True)
-        layers[~(supported.to_numpy().T[:, :, None] & gene_supported.T[:, None])] = np.nan
-    by_gene = {"share": gene_share, "supported": gene_supported}
+    enough, told = (shares >= LEAST_SHARE).to_numpy(), reliability >= _LEAST_RELIABILITY
+    for k, own in enumerate(layers):
+        own[shares.iloc[:, k].isna()] = np.nan
+        if per_million:
+            own *= np.where(enough[:, k], 1e6 / np.nansum(own, axis=1).clip(1e-30), np.nan)[:, None].astype(np.float32)
+            own *= np.where(told[k], 1, np.nan).astype(np.float32)
+    by_gene = {"share": gene_share, "reliability": reliability, "supported": told}
     return AnnData(
         total,
         obs=obs,
         var=bulk.var.copy(),
         layers=dict(zip(names, layers, strict=True)),
-        obsm={"supported": supported},
-        varm={name: pd.DataFrame(table, index=bulk.var_names, columns=names) for name, table in by_gene.items()},
+        obsm={"supported": pd.DataFrame(enough, obs.index, names)},
+        varm={name: pd.DataFrame(table.T, index=bulk.var_names, columns=names) for name, table in by_gene.items()},
         uns={"layers": pd.DataFrame({"cell_type": pd.Categorical(members.columns)}, index=names)},
     )

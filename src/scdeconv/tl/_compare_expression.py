@@ -1,18 +1,24 @@
 """Differences in each cell type's expression between samples."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
+from scdeconv._expression.changes import Cohort, find_changes
 from scdeconv._expression.mixtures import Mixtures
+from scdeconv._expression.spots import find_counts, pool_counts
+from scdeconv._expression.table import tabulate_genes
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
-from scdeconv._stats.design import build_design
-from scdeconv._stats.expression import compare_genes
-from scdeconv._stats.summaries import annotate, check_poor_fits, tabulate_genes
+from scdeconv._messages import InputError
+from scdeconv._stats.design import build_design, design_columns
+from scdeconv._stats.summaries import annotate, check_poor_fits
+from scdeconv._study.samples import load_fractions
+from scdeconv._study.slides import Region, is_of_spots, pool_spots
 
 
 def compare_expression(
@@ -23,6 +29,8 @@ def compare_expression(
     donor_key: str | None = "auto",
     reference: object | None = None,
     covariates: str | Sequence[str] | None = None,
+    adjust: bool = True,
+    region: Region | None = None,
     fractions: pd.DataFrame | str | None = None,
     groups: Grouping | None = None,
     key: str = _slots.FRACTIONS,
@@ -31,17 +39,20 @@ def compare_expression(
 ) -> pd.DataFrame:
     """Test which cell type's expression of each gene differs between groups, or follows a covariate.
 
-    A change in one type is larger in samples that have more of that type. Each gene is fitted on the linear scale as
-    the sum over types of `share * (level + design @ change)`, and each type's change is tested with errors clustered
-    by donor. The shares are first refined on the cohort's unchanged genes, so give all genes and not a chosen few.
-    It takes tens of samples a group, whose composition varies. Nothing is written to `bulk`.
+    Each gene is first tested in the whole sample, beyond what the samples' composition explains. A change is then put
+    down to a type if the other types cannot have made it: either they give too little of the gene, or the change is
+    larger in the samples that have more of that type. Give all genes and not a chosen few, since the unchanged ones
+    show what else differs between the samples. Nothing is written to `bulk`.
 
     Parameters
     ----------
     bulk
-        Deconvolved samples, or any samples with `fractions`.
-    groupby, formula, donor_key, reference, covariates
+        Deconvolved samples, or any samples with `fractions`. Of deconvolved spots, each slide is one sample.
+    groupby, formula, donor_key, reference, covariates, region
         The design, as in :func:`~scdeconv.tl.compare`.
+    adjust
+        Also allow for what is learnt from the cohort: errors in the shares, depth, and hidden factors such as a batch
+        that nobody recorded. Any of these that would explain away a tested term is left out, and the log says which.
     fractions
         Measured fractions, percentages or counts to use in place of the deconvolution's: a table of samples x types,
         or its key in `obsm`. Where they leave out over a tenth of the samples, the rest is the type `"unknown"`.
@@ -54,21 +65,22 @@ def compare_expression(
 
     Returns
     -------
-    One row for each `term`, `group`, `cell_type` and `gene`. A row is NaN where the data cannot tell: the type does
-    not measurably express the gene, or its share does not vary apart from the others'. `attrs["notes"]` names such
-    types, and the samples that were used.
+    One row for each `term`, `group`, `cell_type` and `gene`. A row is NaN where the data cannot tell: the type has
+    under 1% of the RNA or 5% of the gene, or the gene averages under one count. `attrs["notes"]` says which samples
+    were used, and what was adjusted for.
 
     `expression`
         The type's mean level of the gene, per million.
     `log2_fold_change`
         Of that level, per unit for a slope. It is rough where either level is near 0.
-    `p_value`
-        That the type's change is no more than error in the shares could pass to it from the other types.
     `fdr`
-        Benjamini-Hochberg over the term's rows, with most of the weight on genes whose `bulk_fdr` is under 0.05.
-    `bulk_fdr`
-        That the gene changed in no type, once composition is allowed for. A gene may pass this and have no hit in
-        any type: it changed, and the data cannot say where.
+        The chance that a hit is false: that the gene did not change, by `bulk_fdr`, or else that it changed only in
+        other types. Choose hits by this.
+    `p_value`
+        The same, with the gene's own p-value in place of `bulk_fdr`.
+    `bulk_log2_fold_change`, `bulk_fdr`
+        The gene's change in the whole sample, once composition is allowed for, and its Benjamini-Hochberg adjustment
+        over the term's genes. A gene may pass this and have no hit in any type: the data cannot say where it changed.
 
     Examples
     --------
@@ -80,13 +92,30 @@ def compare_expression(
     >>> table = sd.tl.compare_expression(bulk, "arm")
     >>> hits = table[table["fdr"] < 0.05]
     >>> table.shape
-    (7650, 10)
+    (7650, 11)
     """
-    mixtures = Mixtures.open(bulk, fractions, key, layer, scale)
-    design = build_design(bulk.obs, mixtures.fitted, groupby, formula, covariates, reference, donor_key)
-    shares = sum_groups(mixtures.shares, membership(mixtures.shares.columns, groups, keep_rest=True))[design.used]
-    changes = compare_genes(mixtures.per_million(np.flatnonzero(design.used)), shares.fillna(0).to_numpy(float), design)
-    table = tabulate_genes(changes, design, shares.columns, bulk.var_names)
-    if mixtures.alignment is not None:
-        check_poor_fits(get.fit(bulk, key=key)["poor_fit"].to_numpy()[design.used], design)
+    study = partial(build_design, groupby=groupby, formula=formula, covariates=covariates, reference=reference)
+    if is_of_spots(bulk, key):
+        if fractions is not None:
+            raise InputError("fractions= is for bulk samples. Spots are tested on their own deconvolution.")
+        slides = pool_spots(bulk, key, design_columns(bulk.obs, groupby, formula, covariates), donor_key, region)
+        shares = load_fractions(bulk, key, "rna", "type", groups)
+        design = study(slides.obs, np.ones(len(slides.obs), bool), donor_key=slides.donor_key)
+        design.notes[:0] = slides.notes
+        counts = find_counts(bulk, key, layer, scale)
+        cohort, genes = pool_counts(counts, shares, slides.members[design.used]), counts.var.index
+        is_poor = slides.mean(bulk.obsm[key + _slots.FIT][["poor_fit"]])["poor_fit"].to_numpy() > 0.5
+    else:
+        if region is not None:
+            raise InputError("region= chooses among the spots of slides. To choose among samples, give bulk[mask].")
+        mixtures = Mixtures.open(bulk, fractions, key, layer, scale)
+        members = membership(mixtures.shares.columns, groups, keep_rest=True)
+        shares, genes = sum_groups(mixtures.shares, members), bulk.var_names
+        design = study(bulk.obs, mixtures.fitted, donor_key=donor_key, shares=shares)
+        rows = np.flatnonzero(design.used)
+        profiles = mixtures.profiles(rows, members, with_states=False)
+        cohort = Cohort(mixtures.per_million(rows)[0], shares.fillna(0).to_numpy(float)[rows], profiles)
+        is_poor = get.fit(bulk, key=key)["poor_fit"].to_numpy() if mixtures.alignment else np.zeros(bulk.n_obs, bool)
+    table = tabulate_genes(find_changes(cohort, design, adjust=adjust), design, shares.columns, genes)
+    check_poor_fits(is_poor[design.used], design)
     return annotate(table, design)

@@ -1,0 +1,135 @@
+"""What a test of genes learns from the cohort and allows for: finer shares, hidden factors and depth.
+
+All of it is learnt from the variation within the groups. Even so, a change in thousands of genes looks like any of
+them. So whatever turns out to follow a tested term is not allowed for, as it would explain that term away.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from scdeconv._expression.models import SAMPLES_PER_COEFFICIENT, centred, is_common, shared_matrix, shared_model
+from scdeconv._expression.patterns import strong_patterns
+from scdeconv._stats.design import Design
+from scdeconv._stats.linear import ROUNDING, Estimates, LinearModel, false_discovery_rate, reduced_svd
+
+#: Whether each thing that was learnt is allowed for, by its name.
+Verdicts = dict[str, bool]
+
+_GUIDES_PER_TYPE = 20
+_REFINEMENTS = 3
+_CHANGED_T = 3  # a gene whose change has this t counts a quarter as much toward what is learnt
+_MOST_FACTORS = 10
+_UNEVEN_DEPTH = 0.2  # a coefficient of variation
+#: How much the error of a tested term may grow, with refined shares and with one more set of covariates.
+_WIDENING_BY_SHARES, _WIDENING_BY_COVARIATES = 1.2, 1.7
+#: Covariates must leave this part of the genes that changed at this false discovery rate.
+_LEAST_KEPT, _CLEAR_FDR = 0.8, 0.01
+_PRECISION = 1e-4  # of a gene's mean: no error is taken to be less, as values are single precision
+
+
+def refine_shares(guides: np.ndarray, shares: np.ndarray, design: Design, verdicts: Verdicts) -> np.ndarray:
+    """Return the shares as the cohort's genes bear them out, if there are enough samples and genes to tell."""
+    common, refined = is_common(shares), shares.copy()
+    n_spare = len(shares) - design.matrix.shape[1]
+    if common.sum() > min(n_spare / SAMPLES_PER_COEFFICIENT, guides.shape[1] / _GUIDES_PER_TYPE):
+        return shares
+    refined[:, common] = _refine(guides, shares[:, common], design)
+    is_fair = _widening(shared_model(shares, design), shared_model(refined, design)) <= _WIDENING_BY_SHARES
+    verdicts["errors in the shares"] = is_fair
+    return refined if is_fair else shares
+
+
+def add_factors(
+    logs: np.ndarray, one_count: np.ndarray, shares: np.ndarray, design: Design, correlation: float, verdicts: Verdicts
+) -> Design:
+    """Return the design with depth, and the patterns of samples x genes of `logs`, as covariates."""
+    model, matrix, candidates = shared_model(shares, design, correlation), shared_matrix(shares, design), {}
+    plain = model.fit(logs, True)
+    if one_count.std() > _UNEVEN_DEPTH * one_count.mean() and len(logs) > SAMPLES_PER_COEFFICIENT * matrix.shape[1]:
+        candidates["depth as a covariate"] = np.log(one_count + one_count.mean())[:, None]
+    unchanged = 1 / (1 + np.fmax.reduce((plain.effect / plain.error) ** 2, initial=0) / _CHANGED_T**2)
+    factors = _hidden_factors((logs - logs.mean(axis=0)) * unchanged / _noise(logs, matrix), matrix, design)
+    if n_factors := factors.shape[1]:
+        candidates[f"{n_factors} hidden factor{'s' * (n_factors > 1)}"] = factors
+
+    for name, columns in candidates.items():
+        matrix = np.hstack([design.matrix, columns / np.ptp(columns, axis=0)])
+        wider = replace(design, matrix=matrix, primary=np.pad(design.primary, (0, columns.shape[1])))
+        adjusted = shared_model(shares, wider, correlation)
+        keeps_findings = all(_count_clear(adjusted.fit(logs, True)) >= np.floor(_LEAST_KEPT * _count_clear(plain)))
+        verdicts[name] = keeps_findings and _widening(model, adjusted) <= _WIDENING_BY_COVARIATES
+        if verdicts[name]:
+            design, model = wider, adjusted
+    return design
+
+
+def describe(verdicts: Verdicts) -> list[str]:
+    """Say what was allowed for, and what was not."""
+    used, left = ([name for name, is_used in verdicts.items() if is_used == wanted] for wanted in (True, False))
+    reason = (
+        f"Not adjusted for, lest it explain away what is tested: {', '.join(left)}. If the groups were handled or "
+        "sequenced apart, some hits may come of that."
+    )
+    return [f"Adjusted for: {', '.join(['composition', 'counting noise', *used])}."] + [reason] * bool(left)
+
+
+def _widening(before: LinearModel, after: LinearModel) -> float:
+    """Return the most that a tested coefficient's error grows by, or NaN if one can no longer be told."""
+    return float((after.unit_error / before.unit_error)[before.estimable].max(initial=1))
+
+
+def _count_clear(changes: Estimates) -> np.ndarray:
+    """Count the genes that clearly changed, for each tested coefficient."""
+    return np.array([(false_discovery_rate(p_values) < _CLEAR_FDR).sum() for p_values in changes.p_value()])
+
+
+def _refine(guides: np.ndarray, shares: np.ndarray, design: Design) -> np.ndarray:
+    """Return the shares as the cohort's unchanged genes bear them out.
+
+    Error in the shares would leave some of a difference in composition to pass for one in expression. So the types'
+    levels and the samples' shares are fitted in turn. That fixes the shares up to a mixing of the types, which is
+    undone by regressing the given shares on them. The design is in that regression and not in its result, which drops
+    any bias that changed genes gave to one group's shares.
+    """
+    n_types, covariates = shares.shape[1], centred(design)
+    sizes = np.sort(guides / guides.mean(axis=0))[:, [guides.shape[1] // 2]].clip(0.1)
+    fitted = shares * sizes
+    first, levels, weights = _refit(guides, fitted, design, n_types)
+    factors = _hidden_factors((guides - first @ levels) * weights, np.hstack([fitted, covariates * sizes]), design)
+    fitted = np.hstack([fitted, factors])
+    for _ in range(_REFINEMENTS):
+        fitted = _refit(guides, fitted, design, n_types)[0]
+        mixing = np.linalg.lstsq(np.hstack([fitted, covariates * sizes]), shares * sizes, ROUNDING)[0]
+        fitted[:, :n_types] = fitted @ mixing[: fitted.shape[1]]
+    return fitted[:, :n_types] * (shares.sum(axis=1) / fitted[:, :n_types].sum(axis=1).clip(0.05))[:, None]
+
+
+def _refit(guides: np.ndarray, known: np.ndarray, design: Design, n_types: int) -> tuple[np.ndarray, ...]:
+    """Fit the genes' levels to samples x (types, factors), and that table anew. Return it, levels and weights."""
+    effects = centred(design) * known[:, :n_types].sum(axis=1, keepdims=True)
+    matrix = np.hstack([effects, known])
+    inverse = np.linalg.pinv(matrix, ROUNDING)[: effects.shape[1]]
+    changes, noise = inverse @ guides, _noise(guides, matrix)
+    t = changes / np.outer(np.linalg.norm(inverse, axis=1) + ROUNDING, noise)
+    unchanged = 1 / (1 + (t / _CHANGED_T) ** 2)
+    weights = unchanged[[coefficient.position - 1 for coefficient in design.tested]].min(axis=0) / noise
+    # Clear changes are taken out, or a batch would become the profile of the faintest type.
+    to_levels = np.linalg.pinv(known, ROUNDING)
+    levels = to_levels @ guides - to_levels @ effects @ (changes * (1 - unchanged))
+    return guides @ (weights[:, None] * np.linalg.pinv(levels * weights, ROUNDING)), levels, weights
+
+
+def _hidden_factors(residuals: np.ndarray, matrix: np.ndarray, design: Design) -> np.ndarray:
+    """Return scores on the patterns that many genes share within the groups, such as a batch that nobody recorded."""
+    basis = reduced_svd(matrix)[0]
+    df, within = design.donors.max() + 1 - basis.shape[1], residuals - basis @ (basis.T @ residuals)
+    loadings = within.T @ strong_patterns(within, df, min(_MOST_FACTORS, df // (SAMPLES_PER_COEFFICIENT + 1)))
+    return residuals @ loadings / (loadings**2).sum(axis=0)
+
+
+def _noise(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Return each column's residual standard deviation, such that one over its square is unbiased."""
+    basis, squares = reduced_svd(matrix)[0], np.einsum("sg,sg->g", values, values)
+    residual = np.maximum(squares - ((basis.T @ values) ** 2).sum(axis=0), _PRECISION**2 * squares)
+    return np.sqrt(residual / max(len(basis) - basis.shape[1] - 2, 1))
