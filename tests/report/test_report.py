@@ -191,16 +191,26 @@ def test_leukocytes_are_shares_of_all_cells_and_of_the_leukocytes(tumours, path)
     assert [row[1] for row in page.tables["infiltrates"][1:]] == [[f"{share:.1%}"] for share in total]
 
 
+def test_samples_marked_as_normal_are_listed_but_not_summarised(tumours, path):
+    purity = sd.get.fit(tumours)["purity"]
+    tumours.obsm["fractions_fit"]["normal"] = purity < purity.max()
+    page = Page(tumours, path)
+    assert f"with a median of {purity.max():.0%}" in page.text
+    assert [row[0] for row in page.tables["purity"][1:]] == [[name] for name in purity.sort_values().index[::-1]]
+    assert "types alone" not in page.text
+
+
 def test_purity_has_its_interval_and_each_arm_its_colour(tumours, path):
     assert "Chromosome arms" not in Page(tumours, path).text
     tumours.obsm["fractions_fit"][["purity_lower", "purity_upper", "aneuploidy"]] = 0.11, 0.92, 0.5
-    arms = {"1p": 0.0, "1q": 9.0, "2p": -9.0, "2q": [np.nan, 0, 0], "13p": np.nan}
+    arms = {"1p": 0.0, "1q": 9.0, "2p": -9.0, "2q": [np.nan, np.nan, 0], "13p": np.nan}
     tumours.obsm["fractions_arms"] = pd.DataFrame(arms, tumours.obs_names)
-    page, purity = Page(tumours, path, overwrite=True), sd.get.fit(tumours)["purity"].iloc[0]
+    page, purity = Page(tumours, path, overwrite=True), sd.get.fit(tumours)["purity"].max()
     assert page.tables["purity"][0][-1] == ["Chromosome arms", "1", "2"]
     assert page.tables["purity"][1][2:4] == [[f"{purity:.0%}"], ["11\N{EN DASH}92%"]]
     colors = re.findall(r'background:(\S+)" title="[12][pq]', path.read_text("utf-8"))
-    assert colors[:4] == ["#ffffff", "#b2182b", "#2166ac", "none"]
+    assert colors[:3] == ["#ffffff", "#b2182b", "#2166ac"]
+    assert sorted(colors[3::4]) == ["#ffffff", "none", "none"]
 
 
 def test_only_tumours_have_their_section(cells, path):

@@ -22,6 +22,7 @@ _COUNTERPARTS = {
     "sd.get.fit": "fit.csv",
     "sd.get.fractions": "`scdeconv run`",
     "sd.io.read_reference": "--reference",
+    "sd.io.read_signature": "`scdeconv deconvolve`",
     "sd.tl.build_signature": "`scdeconv signature`",
     "sd.tl.calibrate": "`scdeconv calibrate`",
     "sd.tl.combine": "`scdeconv run`",

@@ -15,19 +15,22 @@ _LOSS, _GAIN = np.array([33, 102, 172]), np.array([178, 24, 43])
 
 
 def describe_tumours(bulk: AnnData, fit: pd.DataFrame, listed: np.ndarray, key: str) -> dict[str, Any] | None:
-    """Summarise all samples and describe the `listed` ones, or return None if the result has no purity."""
+    """Summarise the tumours and describe the `listed` samples, or return None if the result has no purity."""
     if fit["purity"].isna().all():
         return None
+    tumours = ~fit.get("normal", pd.Series(False, fit.index)).to_numpy()
     fit = fit.reindex(columns=["purity", "purity_lower", "purity_upper", "aneuploidy", "status", "problem"])
     arms = pd.DataFrame(bulk.obsm.get(key + _slots.ARMS), index=bulk.obs_names).dropna(axis=1, how="all")
     of_all_cells = get.fractions(bulk, key=key).filter(_leukocyte_types(_slots.record(bulk, key)))
     total = of_all_cells.sum(axis=1, min_count=1)
     of_leukocytes = of_all_cells.div(total, axis=0)
+    rows = np.flatnonzero(listed & fit["purity"].notna())
     return {
-        "purity": fit["purity"].describe(),
+        "purity": fit["purity"][tumours].describe(),
+        "n_normal": int((~tumours).sum()),
         "chromosomes": Counter(arm.rstrip("pq") for arm in arms),
-        "leukocytes": list(zip(of_all_cells, of_all_cells.mean(), of_leukocytes.mean(), strict=True)),
-        "all_leukocytes": total.mean(),
+        "leukocytes": list(zip(of_all_cells, of_all_cells[tumours].mean(), of_leukocytes[tumours].mean(), strict=True)),
+        "all_leukocytes": total[tumours].mean(),
         "samples": [
             {
                 **fit.iloc[row],
@@ -36,7 +39,7 @@ def describe_tumours(bulk: AnnData, fit: pd.DataFrame, listed: np.ndarray, key: 
                 "all_leukocytes": total.iloc[row],
                 "leukocytes": list(of_leukocytes.iloc[row].items()),
             }
-            for row in np.flatnonzero(listed & fit["purity"].notna())
+            for row in rows[np.argsort(-fit["purity"].to_numpy()[rows], kind="stable")]
         ],
     }
 
