@@ -11,7 +11,6 @@ from scipy import sparse, stats
 
 import scdeconv as sd
 
-
 TYPES = ["Mono", "CD4", "B", "NK"]
 GENES = pd.Index([f"GENE{k}" for k in range(600)])
 RAISED = GENES[-40:]
