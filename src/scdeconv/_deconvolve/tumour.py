@@ -144,8 +144,8 @@ def _fit_another_platform(table: Table, compartments: Compartments, evidence: np
     is_consensus = table.shared.types.uns["params"].get("n_studies", 1) >= _CONSENSUS
     by_lowest = is_consensus and not table.measurement.has_background
     if by_lowest:
-        lowest = replace(parameters, skew=CONSTANTS.skew, tumour_sd=CONSTANTS.freedom * parameters.tumour_sd)
-        table = replace(table, parameters=lowest)
+        changed = {name: getattr(CONSTANTS, name) for name in ("skew", "tumour_sd", "concentration")}
+        table = replace(table, parameters=replace(parameters, **changed))
     fitted = fit_robust(table, table.states.is_malignant)
     leftover = np.maximum(1 - fitted.explained / parameters.usually_explained - fitted.weights[:, -1], 0)
     if not by_lowest and MALIGNANT not in options.added:

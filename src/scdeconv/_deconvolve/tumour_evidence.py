@@ -11,11 +11,13 @@ from scdeconv._genes import gene_loci
 from scdeconv._model.aneuploidy import Dosage, arm_dosage, diploid_baseline, residuals
 from scdeconv._model.profiles import best
 
-_LOST_GENES, _SAMPLES_IN_A_BLOCK = 50, 64
+_LOST_GENES, _SAMPLES_IN_A_BLOCK = 25, 64
 #: A gene's log has at least this SD between normal samples, however few are given.
 _LEAST_SD = 0.3
 #: In teaching which genes tumours lose, a sample with no sign of one counts this much.
 _DOUBTFUL = 0.05
+#: Where no gene is lost by even half, the other samples are mostly normal too, and show no tumour's level.
+_MOST_IN_TUMOURS = 0.5
 
 
 class Arms(NamedTuple):
@@ -50,7 +52,7 @@ def measure_arms(table: Table, is_normal: np.ndarray) -> Arms:
 
 
 def normal_level(table: Table, is_normal: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """Return each sample's median level, against the normal samples, of the genes that the tumours lose most."""
+    """Return each sample's level of the genes that the tumours lose most: 0 as in those, and 1 as in normal samples."""
     genes = np.arange(len(table.states.genes))
     if is_normal.all() or not is_normal.any():
         return is_normal.astype(float)
@@ -63,7 +65,9 @@ def normal_level(table: Table, is_normal: np.ndarray, evidence: np.ndarray) -> n
     loss = (normal - tumour) / (spread + _LEAST_SD)
     lost = np.sort(best(loss, _LOST_GENES, np.flatnonzero(np.isfinite(loss))))
     (ratios,) = table.map(lambda block: (_logs(table, block, lost) - normal[lost],), "Comparing with normal samples")
-    return np.exp(np.ma.median(np.ma.masked_invalid(ratios), axis=1).filled(-np.inf))
+    level = np.exp(np.ma.median(np.ma.masked_invalid(ratios), axis=1).filled(-np.inf))
+    in_tumours = min(np.exp(np.median((tumour - normal)[lost])), _MOST_IN_TUMOURS)
+    return (level - in_tumours) / (1 - in_tumours)
 
 
 def _logs(table: Table, rows: slice | np.ndarray, genes: np.ndarray) -> np.ndarray:

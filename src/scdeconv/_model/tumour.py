@@ -17,26 +17,26 @@ from scdeconv._model.parameters import Parameters
 
 @dataclass(frozen=True)
 class TumourParameters:
-    """The constants of the account. `python -m benchmarks.tumours` chooses `gain` with each cancer left out."""
+    """The constants of the account. `python -m benchmarks.tumours` chooses the main ones with each cancer left out."""
 
-    #: A tumour can only add to another type's markers. Errors with this Box-Cox power let the lowest markers decide.
-    skew: float = -0.3
-    #: In that fit, a tumour's genes stray from their profile by this many times `Parameters.tumour_sd`.
-    freedom: float = 3.0
+    #: A tumour can only add to another type's markers, so the lowest are the honest ones. These three stand in for
+    #: the `Parameters` of the same names to let those decide: errors above the fit count less than those below, the
+    #: tumour is free to have any gene, and the prior keeps faint lineages from being taken for absent.
+    skew: float = -0.35
+    tumour_sd: float = 1.5
+    concentration: float = 18.0
     #: The lowest markers count a type short by this factor.
-    gain: float = 2.25
-    #: The stroma needs that only where there may be no tumour, as tumours express its genes and so make up for it.
-    stroma_gain: float = 1.6
+    gain: float = 2.4
     #: One study's profiles miss on all types alike, so only this part of what they leave is the tumour's.
     leftover: float = 0.5
     #: The share that one stromal lineage keeps at most of an aneuploid sample, and normal cells of its parenchyma.
-    most_kept: float = 0.2
+    most_kept: float = 0.25
     #: The SD between chromosome arms that normal tissue may have, as platforms and organs differ.
     normal_arm_sd: float = 0.05
-    #: With normal samples given: a tumour has at most the first of their level of the genes that tumours lose most,
-    #: and normal tissue at least the second.
-    tumour_level: float = 0.45
-    normal_level: float = 0.75
+    #: Of the way from the tumours to the normal samples that were given, a sample counts as wholly tumour up to the
+    #: first part, and as wholly normal from the second.
+    tumour_level: float = 0.3
+    normal_level: float = 0.6
     #: The SD of the log of the tumour's RNA on another platform, which the fit cannot show.
     doubt: float = 0.25
 
@@ -92,8 +92,11 @@ def share_out(
 def undo_lowest_markers(
     weights: np.ndarray, compartments: Compartments, evidence: np.ndarray, constants: TumourParameters
 ) -> np.ndarray:
-    """Raise the types that were counted by their lowest markers, and keep each sample's total."""
+    """Raise the types that were counted by their lowest markers, and keep each sample's total.
+
+    Stroma beside a tumour is not raised: tumours express its genes, which makes up for the shortfall.
+    """
     gains = np.where(compartments.leukocytes, constants.gain, np.ones_like(weights))
     for lineage in compartments.stroma:
-        gains[:, lineage] = (evidence + (1 - evidence) * constants.stroma_gain)[:, None]
+        gains[:, lineage] = (evidence + (1 - evidence) * constants.gain)[:, None]
     return weights * gains * (weights.sum(axis=1) / np.vecdot(weights, gains))[:, None]
