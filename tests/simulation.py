@@ -22,13 +22,15 @@ TYPES = {
 }
 BLOOD = list(TYPES)[:4]
 N_GENES = 6000
+# The lineages of a tissue that this one is not. Their markers are ordinary genes here.
+_ELSEWHERE = ["germ cell", "proximal tubule cell"]
 
 
 @cache
 def genes():
     """Return the symbols with their lengths: those that the priors name, and then evenly spread others."""
     priors = sd.Priors()
-    named = " ".join([*priors.lineages["markers"], *priors.genes["symbols"]]).split()
+    named = " ".join([*priors.lineages["markers"].drop(_ELSEWHERE), *priors.genes["symbols"]]).split()
     human = pd.Index(known_symbols("human").drop_null().to_pylist()).unique().sort_values()
     lengths = pd.Series(gene_lengths(pd.DataFrame(index=human)), human).dropna()
     own = lengths.index.intersection(named)
@@ -42,7 +44,7 @@ def profiles():
     rng, names, priors = np.random.default_rng(0), genes().index, sd.Priors()
     base = pd.Series(rng.lognormal(0, 1.3, len(names)), names)
     base[names.str.match(r"RP[LS]\d")] = 60
-    base[names.intersection([*" ".join(priors.lineages["markers"]).split(), "CD4", "CD40LG", "CD8A", "CD8B"])] = 0.02
+    base[names.intersection([*" ".join(priors.lineages["markers"].drop(_ELSEWHERE)).split(), "CD4", "CD40LG", "CD8A", "CD8B"])] = 0.02
     free = iter(rng.permutation(names[-N_GENES // 2 :]))
 
     def vary(profile, n_markers, spread, raised=()):

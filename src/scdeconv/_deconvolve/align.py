@@ -165,7 +165,7 @@ def align(
 ) -> list[Table]:
     """Return a table for each of the samples' tissues. None depends on which tissues the other samples are of."""
     alignment = Alignment(reader, shared.types, shared.positions, measurement.unit, options.quantile_map)
-    parameters, tables = _parameters_on(measurement.platform, options), []
+    parameters, tables = _parameters_on(measurement, options), []
     lengths = relative_lengths(shared.types.var)
     for states in [_tissue_states(shared, tissue, measurement, options, parameters) for tissue in pd.unique(tissues)]:
         rows, count_scale = np.flatnonzero(tissues == states.tissue), lengths[states.genes] ** measurement.length_power
@@ -176,11 +176,13 @@ def align(
     return tables
 
 
-def _parameters_on(platform: str, options: Options) -> Parameters:
+def _parameters_on(measurement: Measurement, options: Options) -> Parameters:
     given = options.parameters
-    if platform == "other":
+    if measurement.platform == "other":
         return given
-    own = {"floor": given.own_floor, "contrast_power": given.own_contrast_power, "usual_variance": given.own_variance}
+    own = {"floor": given.own_floor, "usual_variance": given.own_variance}
+    if not measurement.has_background:  # an array's small contrasts are mostly background
+        own["contrast_power"] = given.own_contrast_power
     return replace(given, **own, unseen_state=0, foreign=given.foreign and options.unknown)
 
 
@@ -280,7 +282,8 @@ def _normalise(
     on_own_genes = alignment.signature.uns["platform"] == "array" or alignment.quantile_map
     # A protocol favours genes by their length, introns and GC content. Evenly expressed genes show by how much.
     even, has_trend = states.even[:TREND_GENES], measurement.platform == "other" and states.is_whole
-    traits = states.traits[even] - states.traits[even].mean(axis=0)
+    traits = states.traits[even] * (typical[even] / (typical[even] + options.parameters.floor))[:, None]  # as damped
+    traits -= traits.mean(axis=0)
     regression = traits @ np.linalg.inv(traits.T @ traits + np.eye(3)) * has_trend
 
     def read(block: slice) -> tuple[np.ndarray, ...]:

@@ -25,7 +25,7 @@ UNFILTERED_MARKERS = 0.7
 UNFILTERED_GENES = 18_000
 
 #: An array's intensity rises more slowly than its gene's RNA. This power of it is nearer to being in proportion.
-ARRAY_POWER = 1.15
+ARRAY_POWER = 1.1
 
 # The platform. Its evidence is the SD of the logs of evenly expressed genes around their fit, beyond counting noise.
 #: That is taken over so many genes, with levels under so many per million, or so many times an array's
