@@ -17,7 +17,7 @@ from scdeconv._genes import collapse
 from scdeconv._measurement import WHOLE_TRANSCRIPTOME, BulkReader, Measurement, to_linear
 from scdeconv._measurement.table import relative_lengths
 from scdeconv._messages import InputError
-from scdeconv._model.design import StateFacts, weigh_genes
+from scdeconv._model.design import StateFacts, split_t_cells, weigh_genes
 from scdeconv._model.parameters import Parameters
 from scdeconv._model.prior import Kinship
 from scdeconv._model.profiles import (
@@ -216,13 +216,14 @@ def _tissue_states(
     lineages = obs["lineage"].to_numpy(dtype=object) if "lineage" in obs else np.full(len(obs), NO_LINEAGE, object)
     is_malignant = np.isin(labels, options.malignant)[type_of]
     are_of_cells = uns.get("input", {}).get("kind") == "cells" or bool((obs["rna_content"].to_numpy() > 0).any())
-    facts = _state_facts(obs, np.where(is_malignant, MALIGNANT, lineages), type_of, are_of_cells=are_of_cells)
+    t_cells = split_t_cells(reference.profiles, lineages == T_CELL, roles)
+    facts = _state_facts(obs, np.where(is_malignant, MALIGNANT, lineages), type_of, t_cells, are_of_cells=are_of_cells)
 
     even = even_genes(reference, options.parameters.floor)
     traits = _standardise(shared.traits[genes], even[:TREND_GENES], reference.profiles.mean(axis=0))
     of_nuclei = "nuclei" in obs and obs["nuclei"].to_numpy(dtype=bool).any() and measurement.platform == "other"
     trust = 1 / (1 + (traits[:, 1] / parameters.nuclear_span) ** 2) if of_nuclei else 1.0
-    gates = (roles.cd4 | roles.cd8) & (len(set(type_of[facts.is_t_cell])) > 1 or "lineage" not in obs)
+    gates = (roles.cd4 | roles.cd8) & (facts.is_cd8.any() or "lineage" not in obs)
     weights, kinship = weigh_genes(reference.discounted(parameters.discount), facts, gates, trust, parameters)
     is_whole = 2 * len(genes) >= min(WHOLE_TRANSCRIPTOME, len(shared.positions))
     return States(
@@ -244,7 +245,14 @@ def _tissue_states(
     )
 
 
-def _state_facts(obs: pd.DataFrame, lineages: np.ndarray, type_of: np.ndarray, *, are_of_cells: bool) -> StateFacts:
+def _state_facts(
+    obs: pd.DataFrame,
+    lineages: np.ndarray,
+    type_of: np.ndarray,
+    t_cells: tuple[np.ndarray, np.ndarray],
+    *,
+    are_of_cells: bool,
+) -> StateFacts:
     """Read what the prior needs. A type of no known lineage is a group of its own."""
     columns = obs.reindex(columns=["n_cells", "n_references", "abundance", "state_abundance"]).to_numpy(dtype=float)
     n_cells, support, abundance, own_abundance = columns.T
@@ -255,7 +263,7 @@ def _state_facts(obs: pd.DataFrame, lineages: np.ndarray, type_of: np.ndarray, *
     own_abundance = np.nan_to_num(own_abundance, nan=1)
     abundance = abundance * own_abundance / np.bincount(type_of, own_abundance)[type_of]
     support = np.nan_to_num(support, nan=1)
-    return StateFacts(group, lineages == T_CELL, n_cells, support / support.max(), abundance)
+    return StateFacts(group, *t_cells, n_cells, support / support.max(), abundance)
 
 
 def _standardise(traits: np.ndarray, even: np.ndarray, typical: np.ndarray) -> np.ndarray:

@@ -25,12 +25,22 @@ class StateFacts(NamedTuple):
 
     #: Equal numbers mark one lineage, from 0.
     group: np.ndarray
-    is_t_cell: np.ndarray
+    #: The T cell states that do not express CD8, and those that do. Without both, neither has any.
+    is_cd4: np.ndarray
+    is_cd8: np.ndarray
     #: The cells of its type; and how many combined references have that type, as a share of the most.
     n_cells: np.ndarray
     support: np.ndarray
     #: Its usual share in its tissue, or NaN.
     abundance: np.ndarray
+
+
+def split_t_cells(profiles: np.ndarray, is_t_cell: np.ndarray, roles: GeneRoles) -> tuple[np.ndarray, np.ndarray]:
+    """Return the masks of the CD4 and the CD8 states, by their CD8 genes."""
+    level = is_t_cell * (profiles[:, roles.cd8].min(axis=1) if roles.cd8.any() else 0)
+    is_cd8 = level >= max(level.max() / 2, MARKER_LEVEL)
+    is_cd4 = is_t_cell & ~is_cd8
+    return is_cd4 & is_cd8.any(), is_cd8 & is_cd4.any()
 
 
 def weigh_genes(
@@ -93,13 +103,11 @@ def build_design(
     generic *= levels.sum(axis=1).mean() / generic.sum() * has_foreign
     spread = sd * (levels[:, genes].mean(axis=0) + parameters.foreign_level) * has_foreign
 
-    cd8 = facts.is_t_cell * (profiles[:, roles.cd8].min(axis=1) if roles.cd8.any() else 0)
-    is_cd8 = cd8 >= max(cd8.max() / 2, MARKER_LEVEL)
-    helpers, nearest, twins = _cd8_twins(profiles, weights, roles, facts.is_t_cell & ~is_cd8, is_cd8, parameters)
+    helpers, nearest, twins = _cd8_twins(profiles, weights, roles, facts, parameters)
     # Stated shares count where a whole lineage has them.
     is_stated = np.bincount(facts.group, np.isnan(facts.abundance))[facts.group] == 0
     parts = kin.parts @ averaging * facts.support
-    usual = np.where(is_stated, facts.abundance / parts, np.where(is_cd8, 1 / parameters.cd4_to_cd8, 1))
+    usual = np.where(is_stated, facts.abundance / parts, np.where(facts.is_cd8, 1 / parameters.cd4_to_cd8, 1))
     within, between = share_out(parts, usual, facts.group, parameters)
     penalty = stray_penalty(kin.likeness, averaging @ facts.n_cells, parameters)[type_of]
     strength = min(1, (weights.sum() / FEW_GENES) ** 2)  # the prior must not outweigh a handful of genes
@@ -123,15 +131,18 @@ def _cd8_twins(
     profiles: np.ndarray,
     weights: np.ndarray,
     roles: GeneRoles,
-    is_cd4: np.ndarray,
-    is_cd8: np.ndarray,
+    facts: StateFacts,
     parameters: Parameters,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Copy each CD4 state with the gate genes of the nearest CD8 one. Return the two states, and the copies.
 
-    Most references have only effector CD8 T cells, so naive ones would otherwise be counted as CD4.
+    Most references have only effector CD8 T cells, so naive ones would otherwise be counted as CD4. One that
+    states its usual shares is taken to be complete.
     """
-    cytotoxic, helpers = np.flatnonzero(is_cd8), np.flatnonzero(is_cd4 & is_cd8.any() & (parameters.unseen_state > 0))
+    cytotoxic, helpers = (
+        np.flatnonzero(facts.is_cd8),
+        np.flatnonzero(facts.is_cd4 & np.isnan(facts.abundance) & (parameters.unseen_state > 0)),
+    )
     logs, twins = np.log(profiles + 10), profiles[helpers]
     nearest = cytotoxic[[np.argmin((logs[cytotoxic] - logs[helper]) ** 2 @ weights) for helper in helpers]]
     twins[:, roles.cd4 | roles.cd8] = profiles[nearest][:, roles.cd4 | roles.cd8]
