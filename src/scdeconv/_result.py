@@ -2,6 +2,7 @@
 
 import warnings
 from enum import IntFlag, auto
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ _REASONS = {
     Flag.WRONG_REFERENCE: "its slide does not fit the reference",
     Flag.OTHER_ORGAN: "it has next to none of the working cells of the reference's organ",
 }
-_SUFFIXES = ("", _slots.FIT, _slots.LOWER, _slots.UPPER, _slots.COVARIANCE, _slots.STATES, _slots.WITNESS, _slots.ARMS)
+_SUFFIXES = ("", _slots.FIT, _slots.LOWER, _slots.UPPER, _slots.COVARIANCE, _slots.WITNESS, _slots.ARMS)
 _RESERVED = (_slots.SIGNATURE, _slots.PSEUDOBULK, _slots.TRUTH, _slots.TRUTH + _slots.RNA, "read", "log1p")
 
 
@@ -105,16 +106,14 @@ def store(
 
 def load_shares(bulk: AnnData, key: str, quantity: str, *, states: bool = False) -> pd.DataFrame:
     """Copy the cell fractions or the RNA shares, of the types or of their states."""
-    check_choice("quantity", quantity, ("cells", "rna"))
-    name = key + (_slots.RNA if quantity == "rna" else "")
-    return _slots.load_table(bulk, name + _slots.STATES if states and name + _slots.STATES in bulk.obsm else name)
+    return _slots.load_table(bulk, _shares_key(bulk, key, quantity, states=states))
 
 
 def load_intervals(
-    bulk: AnnData, key: str, quantity: str, shares: np.ndarray, members: np.ndarray, level: float
+    bulk: AnnData, key: str, quantity: str, shares: np.ndarray, members: np.ndarray, level: float, *, states: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ends of the intervals of `shares`, which are sums of the stored ones by types x groups `members`."""
-    name, variance = key + (_slots.RNA if quantity == "rna" else "") + _slots.COVARIANCE, np.full(shares.shape, np.nan)
+    name, variance = _shares_key(bulk, key, quantity, states=states) + _slots.COVARIANCE, np.full(shares.shape, np.nan)
     if name in bulk.obsm:
         variance = variance_of_sums(np.asarray(bulk.obsm[name]), members)
     # Format 1 has symmetric intervals, which a large offset gives.
@@ -140,9 +139,16 @@ def load_fit(bulk: AnnData, key: str) -> pd.DataFrame:
     return table if "aneuploidy" in table or "purity" not in table else table.assign(aneuploidy=np.nan)
 
 
+def _shares_key(bulk: AnnData, key: str, quantity: str, *, states: bool) -> str:
+    """Return the key of a table of shares. Types without states stand for their states."""
+    check_choice("quantity", quantity, ("cells", "rna"))
+    name = key + (_slots.RNA if quantity == "rna" else "")
+    return name + _slots.STATES if states and name + _slots.STATES in bulk.obsm else name
+
+
 def _holds_result(adata: AnnData, key: str) -> bool:
     return isinstance(adata.uns.get(key), dict) and "method" in adata.uns[key]
 
 
 def _keys(key: str) -> list[str]:
-    return [key + quantity + suffix for quantity in ("", _slots.RNA) for suffix in _SUFFIXES]
+    return [key + "".join(parts) for parts in product(("", _slots.RNA), ("", _slots.STATES), _SUFFIXES)]

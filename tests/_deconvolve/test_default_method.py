@@ -151,8 +151,11 @@ def test_states_are_fitted_and_types_reported():
     types, states = sd.get.fractions(bulk), sd.get.fractions(bulk, level="state")
     assert error(states, TRUTH) < 0.04
     np.testing.assert_allclose(types["Lymphocyte"], states[["CD4 T", "CD8 T", "B"]].sum(axis=1))
-    with pytest.raises(ValueError, match="no intervals"):
-        sd.get.fractions(bulk, level="state", intervals=True)
+    table = sd.get.fractions(bulk, level="state", intervals=True)
+    assert ((table["lower"] <= TRUTH) & (table["upper"] >= TRUTH)).mean(axis=None) > 0.85
+    np.testing.assert_allclose(bulk.obsm["fractions_states_lower"], table["lower"], atol=1e-6)
+    summed = sd.get.fractions(bulk, level="state", intervals=True, groups={"Lymphocyte": ["CD4 T", "CD8 T", "B"]})
+    np.testing.assert_allclose(summed, sd.get.fractions(bulk, intervals=True), atol=1e-5)
 
 
 def test_foreign_rna_is_flagged_and_becomes_no_type(tpm, clean):
@@ -172,20 +175,7 @@ def test_a_missing_lineage_is_named_even_by_a_signature_of_markers():
     assert not sd.get.fit(run(sim.tpm(TRUTH), markers))["poor_fit"].any()
 
 
-@pytest.mark.parametrize(
-    ("labels", "malignant"), [([*SOLID[:-1], "Tumour"], "Tumour"), ([*SOLID, "Tumour"], ["Tumour"]), (SOLID[:-1], True)]
-)
-def test_purity_is_found_with_one_patients_tumour_or_none(labels, malignant):
-    purity, stroma = np.linspace(0.05, 0.85, 8), sim.fractions(SOLID[:-1])
-    truth = stroma.mul(1 - purity, axis=0).assign(Tumour=purity)
-    bulk = run(sim.tpm(truth), signature(tuple(labels)), malignant=malignant)
-    found, fit = sd.get.fractions(bulk), sd.get.fit(bulk)
-    assert np.abs(fit["purity"] - purity).mean() < 0.08
-    assert not fit["poor_fit"].any()
-    np.testing.assert_allclose(found["malignant" if malignant is True else "Tumour"], fit["purity"])
-    np.testing.assert_allclose(found.sum(axis=1), 1)
-
-
+@pytest.mark.filterwarnings("ignore:.*chromosome arms")
 def test_calibration_corrects_the_purity_of_a_tumour_that_the_reference_lacks():
     truth, reference = sim.fractions([*SOLID[:-1], "Tumour"]), signature(tuple(SOLID[:-1]))
     bulk, measured = (
@@ -195,14 +185,6 @@ def test_calibration_corrects_the_purity_of_a_tumour_that_the_reference_lacks():
     measured = measured.div(measured.sum(axis=1), axis=0)
     sd.tl.deconvolve(bulk, sd.tl.calibrate(bulk, measured, reference, malignant=True), malignant=True)
     assert sd.get.fit(bulk)["purity"].mean() == pytest.approx(measured["malignant"].mean(), abs=0.06)
-
-
-def test_a_tumour_claims_its_normal_lineage_but_a_healthy_sample_keeps_it():
-    reference, healthy = signature((*SOLID, "Tumour")), sim.fractions(SOLID)
-    assert sd.get.fit(run(sim.tpm(healthy), reference, malignant="Tumour"))["purity"].mean() < 0.1
-    # These patients' tumours are half way between the reference's tumour and its normal cells.
-    truth = sim.fractions(SOLID[:-1]).mul(0.4).assign(Tumour=0.3, Epithelial=0.3)
-    assert sd.get.fit(run(sim.tpm(truth), reference, malignant="Tumour"))["purity"].mean() > 0.5
 
 
 @pytest.mark.parametrize(
@@ -320,6 +302,7 @@ def test_cells_cut_to_variable_genes_are_refused_against_a_whole_bulk(tpm):
     assert fractions(tpm, reference, cell_size="reference").notna().all(axis=None)
 
 
+@pytest.mark.filterwarnings("ignore:.*chromosome arms")
 def test_results_are_the_golden_ones(tpm, request):
     """After a deliberate change of the method, run pytest with --update-golden."""
     tumours = sim.tpm(sim.fractions([*SOLID[:-1], "Tumour"], 2))

@@ -10,8 +10,10 @@ from scdeconv._deconvolve.align import Table
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._measurement.thresholds import COMPUTED_MIXTURES
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._model.uncertainty import CellSizes, SizeEvidence, normalise, posterior_sizes
+from scdeconv._model.prior import cosines
+from scdeconv._model.uncertainty import CellSizes, SizeEvidence, leakage, normalise, posterior_sizes
 from scdeconv._priors import MALIGNANT
+from scdeconv._signature import STATES
 
 CellSize: TypeAlias = Literal["auto", "reference"] | Mapping[str, float] | pd.Series
 
@@ -20,11 +22,13 @@ UNKNOWN_SD = 0.08
 
 
 class Shares(NamedTuple):
-    """Shares of the cells or of the RNA, with one row a sample. The covariance is the types', if the method has one."""
+    """Shares of the cells or of the RNA, with one row a sample. A method may have no covariances."""
 
     states: np.ndarray
     types: np.ndarray
     covariance: np.ndarray | None = None
+    #: Only where the types have states.
+    state_covariance: np.ndarray | None = None
 
 
 class Fractions(NamedTuple):
@@ -48,9 +52,23 @@ def to_cells(table: Table, fitted: Weights) -> Fractions:
         rna_of_weight * np.pad(states.column("cell_calibration", 1), more, constant_values=1) / np.exp(sizes.log_size)
     )
 
+    members = (type_of[:, None] == np.arange(type_of.max() + 1)).astype(float)
+    genes, reference = np.flatnonzero(states.gene_weights), states.reference
+    profiles, variance = reference.profiles[:, genes], reference.errors[:, genes] ** 2
+    likeness = np.pad(cosines(profiles, variance, states.gene_weights[genes], reference.floor(table.parameters)), more)
+    has_states = STATES in table.shared.types.uns
+
     def convert(block: slice) -> tuple[np.ndarray, ...]:
-        cells = _to_shares(fitted, block, cells_of_weight, sizes.covariance, type_of)
-        rna = _to_shares(fitted, block, rna_of_weight, 0, type_of)
+        weights, covariance = fitted.weights[block], None
+        if fitted.covariance is not None:
+            covariance = fitted.covariance[block] + fitted.mismatch[block, None, None] * leakage(
+                weights, likeness, table.parameters
+            )
+            covariance += _outer(weights) * (
+                (members * fitted.shared_variance[block, None, : members.shape[1]]) @ members.T
+            )
+        cells = _to_shares(weights, covariance, cells_of_weight, sizes.covariance, members, with_states=has_states)
+        rna = _to_shares(weights, covariance, rna_of_weight, 0, members, with_states=has_states)
         if "unknown" in fitted.metrics:
             rna = _add_unknown(rna, fitted.metrics["unknown"][block])
         return tuple(array for array in (*cells, *rna) if array is not None)
@@ -103,26 +121,26 @@ def _cell_sizes(table: Table, more: tuple[int, int]) -> tuple[CellSizes, np.ndar
 
 
 def _to_shares(
-    fitted: Weights, block: slice, factors: np.ndarray, factor_covariance: np.ndarray | float, type_of: np.ndarray
+    weights: np.ndarray,
+    covariance: np.ndarray | None,
+    factors: np.ndarray,
+    factor_covariance: np.ndarray | float,
+    members: np.ndarray,
+    *,
+    with_states: bool,
 ) -> Shares:
-    """Multiply weights by factors with some doubt in their logs, sum them to types, and scale those to sum 1.
+    """Multiply weights by factors with some doubt in their logs, scale them to sum 1, and sum them to types.
 
-    The weights of the last column, foreign RNA, count only if `type_of` gives it a type.
+    `members` is columns x types. A column of no type, which is foreign RNA, does not count.
     """
-    members = (type_of[:, None] == np.arange(type_of.max() + 1)).astype(float)
-    amounts = fitted.weights[block] * factors
-    summed = amounts @ members
-    total, n_types = summed.sum(axis=1, keepdims=True), summed.shape[1]
-    if fitted.covariance is None:
-        return Shares(amounts / total, summed / total)
-    covariance = (
-        members.T @ (fitted.covariance[block] * _outer(factors) + factor_covariance * _outer(amounts)) @ members
-    )
-    np.einsum("sii->si", covariance)[:] += (
-        fitted.shared_variance[block, :n_types] * summed**2 + fitted.spillover_variance[block] * total**2 / n_types
-    )
-    shares, covariance = normalise(summed, covariance)
-    return Shares(amounts / total, shares, covariance.astype(np.float32))
+    factors = factors * members.any(axis=1)
+    amounts = weights * factors
+    if covariance is None:
+        shares = amounts / amounts.sum(axis=1, keepdims=True)
+        return Shares(shares, shares @ members)
+    shares, covariance = normalise(amounts, covariance * _outer(factors) + factor_covariance * _outer(amounts))
+    of_types = (members.T @ covariance @ members).astype(np.float32)
+    return Shares(shares, shares @ members, of_types, covariance.astype(np.float32) if with_states else None)
 
 
 def _add_unknown(shares: Shares, unknown: np.ndarray) -> Shares:
@@ -134,6 +152,9 @@ def _add_unknown(shares: Shares, unknown: np.ndarray) -> Shares:
         return widened
     doubt = UNKNOWN_SD**2 * _outer(np.hstack([-shares.types, np.ones_like(known)]))
     covariance = np.pad(shares.covariance * known[:, :, None] ** 2, ((0, 0), (0, 1), (0, 1))) + doubt
+    if shares.state_covariance is not None:
+        of_states = shares.state_covariance * known[:, :, None] ** 2 + UNKNOWN_SD**2 * _outer(shares.states)
+        widened = widened._replace(state_covariance=of_states.astype(np.float32))
     return widened._replace(covariance=covariance.astype(np.float32))
 
 

@@ -120,6 +120,7 @@ def _uncovered_types(table: Table) -> np.ndarray:
     """List, for each sample, the types that have too few of their markers among its genes."""
     signature = table.shared.types
     own = signature.obs["tissue"].to_numpy() == table.states.tissue
+    own &= ~signature.obs["cell_type"].isin(table.shared.empty).to_numpy()
     labels, markers = signature.obs["cell_type"].to_numpy()[own], signature.layers[MARKER][own]
     genes = np.flatnonzero(markers.any(axis=0))
     weights = markers[:, genes].T * np.isin(labels, table.states.labels)

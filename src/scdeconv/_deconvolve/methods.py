@@ -48,15 +48,22 @@ def fit_robust(table: Table, is_malignant: np.ndarray | None = None) -> Weights:
     weights, covariance, variance, converged, n_genes = table.map(solve, "Deconvolving", 8 * len(state_of) ** 2)
     mismatch = np.clip(variance / table.options.parameters.usual_variance, table.measurement.platform == "other", 1)
     profile_variance = np.append(reference.averaging @ profile_error(design, n_states), 1)
+    lineages = table.options.priors.lineages
+    is_solid = (
+        np.isin(states.lineages, lineages.index[np.logical_not(lineages.get("leukocyte", [True] * len(lineages)))])
+        | states.is_malignant
+    )
+    shared_error = np.where(
+        np.append(reference.averaging @ is_solid > 0.5, True), parameters.tissue_error, parameters.shared_error
+    )
     explained = weights[:, :-1].sum(axis=1)
     # Weights sum to the explained share of a sample only on a whole, sequenced transcriptome.
     is_share = states.is_whole and not table.measurement.has_background
     return Weights(
         weights,
         covariance,
-        shared_variance=parameters.shared_error**2 * mismatch[:, None]
-        + parameters.shared_profile_variance * profile_variance,
-        spillover_variance=parameters.spillover**2 * mismatch[:, None],
+        shared_variance=shared_error**2 * mismatch[:, None] + parameters.shared_profile_variance * profile_variance,
+        mismatch=mismatch,
         mixture=weights[:, :-1] / explained[:, None],
         explained=explained if is_share else np.ones(len(weights)),
         flags=~converged * Flag.NOT_CONVERGED,

@@ -64,7 +64,7 @@ def fit_values(table: Table, solver: str, *, on_own_scale: bool = False) -> Weig
         np.pad(weights, ((0, 0), (0, 1))),
         covariance=None,
         shared_variance=unknown,
-        spillover_variance=unknown,
+        mismatch=unknown[:, 0],
         mixture=weights / weights.sum(axis=1, keepdims=True),
         explained=np.ones(len(weights)),
         flags=~converged * Flag.NOT_CONVERGED,

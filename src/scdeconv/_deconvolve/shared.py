@@ -11,7 +11,7 @@ from scdeconv._deconvolve.options import Options
 from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_loci, gene_symbols, match_genes, rna_features
 from scdeconv._measurement import WHOLE_TRANSCRIPTOME, to_linear
 from scdeconv._measurement.table import Yardstick
-from scdeconv._messages import InputError
+from scdeconv._messages import InputError, listed, warn
 from scdeconv._model.markers import Contrasts
 from scdeconv._model.profiles import GeneRoles
 from scdeconv._priors import NO_LINEAGE, Priors
@@ -42,6 +42,8 @@ class SharedSignature:
     bulk_markers: dict[str, np.ndarray]
     #: The genes that were supplied and matched, and the columns that named them.
     funnel: dict[str, str | int]
+    #: The types that have no gene at all, shared or not.
+    empty: list[str]
 
     def yardstick(self, priors: Priors) -> Yardstick:
         """Return what the bulk is measured against."""
@@ -73,6 +75,12 @@ def share_genes(
             _check_totals(signature, lineages, symbols, bulk.n_vars)
     if not with_states and signature.uns.get("input", {}).get("kind") == "samples":
         obs["rna_content"] = np.nan  # the papers' methods report the weights of such profiles
+
+    if empty := list(pd.unique(obs["cell_type"].to_numpy()[~states.X.any(axis=1)])):
+        warn(
+            f"The signature's profile of {listed(empty)} is 0 in every gene, as medians of shallow cells can be, so it "
+            "is not estimated. Build the signature with statistic='mean' or other genes=."
+        )
 
     columns = _strongest_copies(signature, match.reference, len(match.names))
     sums_copies = (match.reference >= 0).sum() > len(columns) and signature.uns["platform"] != "array"
@@ -114,7 +122,7 @@ def share_genes(
     if (loci := gene_loci(symbols)) is not None:
         traits[:, 1:] = np.where(loci.traits[columns, 1:2] > 0, loci.traits[columns, 1::-1], np.nan)
     bulk_genes = positions, bulk_symbols, priors.markers(bulk_symbols)
-    return SharedSignature(types, obs, profiles, errors, roles.of(columns), traits, *bulk_genes, match.record)
+    return SharedSignature(types, obs, profiles, errors, roles.of(columns), traits, *bulk_genes, match.record, empty)
 
 
 def mark(signature: AnnData, fitted: np.ndarray | None = None, matched: np.ndarray | bool = True) -> np.ndarray:

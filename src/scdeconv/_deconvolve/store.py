@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from functools import cache
 from importlib import import_module
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ from scdeconv import _result, _slots
 from scdeconv._deconvolve.align import Alignment, Table
 from scdeconv._deconvolve.cells import Fractions, Shares
 from scdeconv._deconvolve.shared import MARKER, commonest
-from scdeconv._deconvolve.summary import describe_run, describe_trouble
+from scdeconv._deconvolve.summary import describe_run, describe_trouble, find_inseparable
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._measurement import BulkReader, spread_rows
 from scdeconv._messages import logger, warn
 from scdeconv._model.profiles import best
 from scdeconv._model.uncertainty import bounds
 from scdeconv._priors import MALIGNANT
-from scdeconv._result import FAILED, status
+from scdeconv._result import FAILED, Flag, status
 
 _NUMBERS = (
     "correlation",
@@ -38,7 +39,8 @@ _SIZE_SOURCES = {"given": "given", "prior": "published", "reference": "reference
 _WITNESS_GENES = 32
 _MODULES_WITH_CONSTANTS = (
     "_measurement.thresholds _model.profiles _model.markers _model.design _model.prior _model.uncertainty "
-    "_deconvolve.align _deconvolve.cells _deconvolve.diagnose _deconvolve.unknown"
+    "_deconvolve.align _deconvolve.cells _deconvolve.diagnose _deconvolve.unknown _deconvolve.tumour "
+    "_deconvolve.tumour_evidence _model.aneuploidy"
 )
 
 
@@ -63,8 +65,13 @@ def store(
         fit["purity"] = purity = pd.DataFrame(cells[:, is_malignant]).sum(axis=1, min_count=1).to_numpy()
         variance = _result.variance_of_sums(covariances[_slots.COVARIANCE], is_malignant[:, None])[:, 0]
         fit["purity_lower"], fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
+        fit.loc[fit["flags"] & Flag.MAY_BE_NORMAL > 0, "purity_lower"] = 0
     record = _record(tables, answers) | arguments
     record["genes"]["n_used"] = int(fit["n_genes"].max())
+    finest = _slots.STATES if _slots.STATES in shares else ""
+    names = _name_states(tables)  # the states of a tumour are other patients', and only their sum means anything
+    malignant = [name for table in tables for name in compress(names[table.states.tissue], table.states.is_malignant)]
+    record["inseparable"] = find_inseparable(*shares[finest], covariances[finest + _slots.COVARIANCE], malignant)
     notes, troubles = describe_run(record, *shares[""]), describe_trouble(record, fit, key, "spatial" in bulk.obsm)
     for answer in answers:
         record |= answer.weights.record
@@ -116,9 +123,16 @@ def _gather_shares(
         if not set(all_states) <= set(options.labels):
             by_state = [part.states[:, : len(own)] for part, own in zip(parts, states, strict=True)]
             shares[suffix + _slots.STATES] = _spread(by_state, rows, states, (n_samples, len(all_states))), all_states
-    variance = np.einsum("sii->si", covariances[_slots.COVARIANCE])
-    lower, upper = bounds(shares[""][0], variance, 0.9, options.parameters.interval_offset)
-    shares |= {_slots.LOWER: (lower, options.labels), _slots.UPPER: (upper, options.labels)}
+            by_state = [
+                None if part.state_covariance is None else part.state_covariance[:, : len(own), : len(own)]
+                for part, own in zip(parts, states, strict=True)
+            ]
+            shape = n_samples, len(all_states), len(all_states)
+            covariances[suffix + _slots.STATES + _slots.COVARIANCE] = _spread(by_state, rows, states, shape)
+    for level in {"", _slots.STATES} & set(shares):
+        (cells, labels), variance = shares[level], np.einsum("sii->si", covariances[level + _slots.COVARIANCE])
+        lower, upper = bounds(cells, variance, 0.9, options.parameters.interval_offset)
+        shares |= {level + _slots.LOWER: (lower, labels), level + _slots.UPPER: (upper, labels)}
     for suffix in {suffix for answer in answers for suffix in answer.weights.tables}:
         joined = pd.concat(
             own.weights.tables[suffix].set_axis(own.table.rows) for own in answers if suffix in own.weights.tables

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scdeconv._measurement import spread_rows
 from scdeconv._messages import listed
 from scdeconv._priors import EPITHELIAL
 from scdeconv._result import Flag, reasons
 
 _ABSENT = 0.005
+# Two states cannot be told apart where the SD of their difference is this share of their sum.
+_BLURRED, _TYPICAL_SAMPLES = 0.4, 100
 _UNITS = {"counts": "read counts", "umi": "UMI counts", "array": "array intensities", "tpm": "TPM", "fpkm": "FPKM"}
 _PLATFORMS = {
-    "same": "Platform: taken as the reference's own (evenly expressed genes scatter by {scatter:.2f}). If these are "
-    "real tissue samples and the reference is single cells, set platform='other'.",
-    "other": "Platform: taken as another than the reference's (evenly expressed genes scatter by {scatter:.2f}).",
+    "same": "Platform: taken as the reference's own{why}. If these are real tissue samples and the reference is single "
+    "cells, set platform='other'.",
+    "other": "Platform: taken as another than the reference's{why}.",
 }
 
 
@@ -38,7 +41,8 @@ def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str])
         lines.append("The reference is of nuclei, so genes with very long or short introns count for less.")
     if not record["has_lengths"] and record["unit"] == "unknown":
         lines.append("These genes have no known lengths. If the values are read counts, give gene_length=.")
-    lines.append(_PLATFORMS[record["platform"]].format(scatter=record["scatter"]))
+    why = f" (evenly expressed genes scatter by {record['scatter']:.2f})" if np.isfinite(record["scatter"]) else ""
+    lines.append(_PLATFORMS[record["platform"]].format(why=why))
     if record["cell_size"] == "none":
         lines.append("Nothing is known of these types' RNA per cell, so cell fractions and RNA shares are the same.")
     elif record["cell_size"] != "given":
@@ -51,6 +55,12 @@ def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str])
     if len(borrowed := np.flatnonzero(types["source"] != types["tissue"])):
         names = (f"{types['tissue'][row]}: {labels[row]}" for row in borrowed)
         lines.append(f"Profiles borrowed from {types['source'][borrowed[0]]}: {listed(names, 20)}.")
+    if len(pairs := record["inseparable"]):
+        sums = (f"{first} + {second} = {total:.2g}" for first, second, total in pairs.to_numpy())
+        lines.append(
+            f"These can hardly be told apart, so trust their sum, here with its mean: {listed(sums, 6)}. "
+            "sd.get.fractions gives a sum and its interval with groups=."
+        )
     fitted = shares[np.isfinite(shares).any(axis=1)]
     if len(lacking := np.array(columns)[np.isnan(fitted).any(axis=0) & np.isin(columns, labels)]):
         lines.append(f"Not estimated, and so NaN, in samples whose tissue has no profile of them: {listed(lacking)}.")
@@ -60,6 +70,24 @@ def describe_run(record: dict[str, Any], shares: np.ndarray, columns: list[str])
         rest = f", and {len(rows) - 5} more" if len(rows) > 5 else ""
         lines.append(f"Near 0 in every sample, with its markers' median per million: {'; '.join(levels)}{rest}.")
     return lines
+
+
+def find_inseparable(shares: np.ndarray, labels: list[str], covariance: np.ndarray, ignored: list[str]) -> pd.DataFrame:
+    """Return the pairs of types or states whose sum is far surer than either, with the mean of that sum."""
+    some = spread_rows(len(shares), _TYPICAL_SAMPLES)
+    typical, share = np.nan_to_num(covariance[some]).mean(axis=0), np.nan_to_num(shares[some]).mean(axis=0)
+    variance = typical.diagonal()
+    of_sum, of_difference = (variance[:, None] + variance + sign * typical for sign in (2, -2))
+    is_pair = (of_difference > _BLURRED**2 * (share[:, None] + share) ** 2) & (
+        of_sum < np.minimum.outer(variance, variance)
+    )
+    counts = ~np.isin(labels, ignored) & (share > _ABSENT)
+    first, second = np.nonzero(np.triu(is_pair & counts[:, None] & counts, 1))
+    names = np.array(labels, dtype=object)
+    sums = np.nan_to_num(shares[:, first] + shares[:, second]).mean(axis=0)
+    return pd.DataFrame({"first": names[first].astype(str), "second": names[second].astype(str), "sum": sums}).rename(
+        index=str
+    )
 
 
 def describe_trouble(record: dict[str, Any], fit: pd.DataFrame, key: str, is_slide: bool) -> list[str]:

@@ -14,9 +14,10 @@ class Weights:
     weights: np.ndarray
     #: Their covariance from the scatter of the genes, or `None` for a method that does not know its errors.
     covariance: np.ndarray | None
-    #: The errors that no residual can show, as variances: of each type's log weight, and of any type's share.
+    #: The variance of each type's log weight that no residual can show; and, from 0 to 1, how far each sample is from
+    #: an exact mixture.
     shared_variance: np.ndarray
-    spillover_variance: np.ndarray
+    mismatch: np.ndarray
     #: The states' shares of the fitted mixture, which a sample is judged by; and the share of it that they explain.
     mixture: np.ndarray
     explained: np.ndarray

@@ -16,6 +16,7 @@ from scdeconv._measurement.thresholds import (
     ENOUGH_VALUES,
     EXACT_MIXTURES,
     LEAST_BACKGROUND,
+    LEAST_SCATTER_GENES,
     LEAST_SLOPE_GENES,
     OTHER_PLATFORM,
     PILOT_SAMPLES,
@@ -48,7 +49,7 @@ class Measurement(NamedTuple):
     has_background: bool
     #: The power that an array's intensities are raised to, in the table and in the reference.
     array_power: float
-    #: "same" if the table was measured as the reference was, or else "other"; and the evidence for that.
+    #: "same" if the table was measured as the reference was, or else "other"; and the evidence for that, or NaN.
     platform: str
     scatter: float
 
@@ -140,7 +141,7 @@ def measure(
     length_power = (reference.platform == "counts") - (unit == "counts")
     scatter = _scatter(pilot, reference, length_power, has_background=has_background)
     if platform == "auto":
-        platform = "other" if scatter > OTHER_PLATFORM else "same"
+        platform = "same" if scatter <= OTHER_PLATFORM else "other"
     array_power = ARRAY_POWER if scatter > EXACT_MIXTURES else 1.0
     return Measurement(reader.scale, unit, length_power, has_background, array_power, platform, scatter)
 
@@ -235,7 +236,7 @@ def _scatter(pilot: np.ndarray, reference: Yardstick, length_power: int, *, has_
     states = normalise_profiles(profiles, errors, reference.type_of, is_array=is_array)
     even = even_genes(states, SCATTER_FLOOR)[:SCATTER_GENES]
     if not len(pilot):
-        return 0.0
+        return np.nan
     shared = collapse(pilot, reference.positions, len(reference.fitted), "max" if has_background else "sum")[:, genes]
     level = background(shared if is_array else pilot) if has_background else np.zeros(len(pilot))
     count_scale = relative_lengths(reference.var)[genes] ** length_power
@@ -260,4 +261,6 @@ def _scatter(pilot: np.ndarray, reference: Yardstick, length_power: int, *, has_
     residuals -= np.average(residuals, weights=trust, axis=1, keepdims=True)
     # The cap keeps a few genes that differ between donors from passing for another platform.
     excess = np.minimum(residuals**2, 0.5 * undamped + 9 * counting) - counting
+    if np.median(np.vecdot(trust, undamped)) * 0.1**2 < LEAST_SCATTER_GENES:
+        return np.nan
     return float(np.median(np.sqrt(np.maximum(np.vecdot(trust, excess), 0) / (np.vecdot(trust, undamped) + 1e-300))))

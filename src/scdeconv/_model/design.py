@@ -109,6 +109,7 @@ def build_design(
     parts = kin.parts @ averaging * facts.support
     usual = np.where(is_stated, facts.abundance / parts, np.where(facts.is_cd8, 1 / parameters.cd4_to_cd8, 1))
     within, between = share_out(parts, usual, facts.group, parameters)
+    within[is_stated] *= parameters.stated_concentration / parameters.sibling_concentration
     penalty = stray_penalty(kin.likeness, averaging @ facts.n_cells, parameters)[type_of]
     strength = min(1, (weights.sum() / FEW_GENES) ** 2)  # the prior must not outweigh a handful of genes
     foreign = FOREIGN_PRIOR if is_malignant is None else 2 * strength * parameters.concentration / max(len(levels), 10)

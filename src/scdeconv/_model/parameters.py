@@ -11,8 +11,10 @@ _POSITIVE = (
     "degrees_of_freedom",
     "concentration",
     "sibling_concentration",
+    "stated_concentration",
     "cd4_to_cd8",
     "usual_variance",
+    "information",
     "own_floor",
     "own_variance",
     "usually_explained",
@@ -63,6 +65,8 @@ class Parameters:
     #: The pseudo-counts of the prior that are shared among the lineages; and those among each lineage's states.
     concentration: float = 6.0
     sibling_concentration: float = 5.0
+    #: The same where a reference states its states' usual shares, which are a better guess than even ones.
+    stated_concentration: float = 10.0
     #: Most people have about two CD4 T cells for each CD8 one.
     cd4_to_cd8: float = 2.0
     #: A label with fewer cells than about this yields to a like one with more.
@@ -91,14 +95,20 @@ class Parameters:
     #: A tumour claims normal cells of its lineage up to about this many times its own RNA, since it resembles them.
     normal_to_tumour: float = 4.0
 
-    #: The SD of an error that all the markers of a type share on another platform, which no residual can show.
-    shared_error: float = 0.25
+    #: The weights of the genes understate what they tell together. Their information is multiplied by this.
+    information: float = 9.0
+    #: The SD of an error that all the markers of a type share on another platform, which no residual can show: for a
+    #: leukocyte, and for a cell of solid tissue, which changes more with its site and with dissociation.
+    shared_error: float = 0.16
+    tissue_error: float = 0.4
     #: The part of a profile's own variance that its markers share, as they come from the same cells or studies.
     shared_profile_variance: float = 0.5
-    #: The SD of the share that types lose to, or gain from, each other however rare they are.
-    spillover: float = 0.075
+    #: The SD of what two states that are wholly alike lose to each other, as a share of their sum.
+    exchange: float = 0.095
+    #: The SD of what a state gains from, or loses to, all others, over the root of its share.
+    spillover: float = 0.1
     #: Intervals are normal in the logit of the fractions plus this much, so that those of rare types can reach 0.
-    interval_offset: float = 0.05
+    interval_offset: float = 0.5
 
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):

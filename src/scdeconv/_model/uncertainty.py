@@ -13,6 +13,8 @@ from scdeconv._model.parameters import Parameters
 CELL_SD, DONOR_SD, ANY_TYPE_SD = 0.5, 0.07, 1.2
 #: Doubt about a size that nothing speaks of would otherwise swamp what the genes say.
 MOST_DOUBT = 0.4
+#: A weight near 0 of which the genes say nothing is known to within this share of all.
+BLIND_SHARE = 0.05
 
 
 class CellSizes(NamedTuple):
@@ -66,9 +68,9 @@ def posterior_sizes(evidence: SizeEvidence, content_sd: float) -> CellSizes:
 
 def fit_covariance(design: Design, weights: np.ndarray, information: np.ndarray, parameters: Parameters) -> np.ndarray:
     """Return the covariance of the weights from the scatter of the genes, as samples x rows x rows."""
-    precision = np.tril(information) + np.tril(information, -1).mT
-    # Where genes say nothing, a weight is known to within itself, or a few per cent if it is near 0.
-    blind = weights + parameters.interval_offset * weights.sum(axis=1, keepdims=True)
+    precision = parameters.information * (np.tril(information) + np.tril(information, -1).mT)
+    # Where genes say nothing, a weight is known to within itself.
+    blind = weights + BLIND_SHARE * weights.sum(axis=1, keepdims=True)
     np.einsum("sii->si", precision)[:] += np.maximum(design.prior.within / 2, 1) / blind**2
     return np.linalg.inv(precision)
 
@@ -78,6 +80,18 @@ def profile_error(design: Design, n_states: int) -> np.ndarray:
     profiles = design.profiles[:n_states]
     evidence = design.gene_weight * (profiles / (profiles.sum(axis=0) + 1e-9)) ** 2 + 1e-300
     return np.average(np.minimum(design.variance[:n_states] / (profiles**2 + 1e-9), 1), weights=evidence, axis=1)
+
+
+def leakage(weights: np.ndarray, likeness: np.ndarray, parameters: Parameters) -> np.ndarray:
+    """Return the covariance of what states are mistaken for each other on another platform.
+
+    Most passes between states that are alike, and leaves their sum as it is. So a rare type that is like no abundant
+    one has a narrow interval.
+    """
+    covariance = -((parameters.exchange * likeness**2 * (weights[:, :, None] + weights[:, None])) ** 2)
+    spillover = parameters.spillover**2 * weights * weights.sum(axis=1, keepdims=True)
+    np.einsum("sii->si", covariance)[:] += spillover - covariance.sum(axis=2)
+    return covariance
 
 
 def normalise(amounts: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scdeconv import _result
 from scdeconv._grouping import Grouping, membership, sum_groups
-from scdeconv._messages import InputError, check_choice
+from scdeconv._messages import check_choice
 
 
 def fractions(
@@ -35,7 +35,7 @@ def fractions(
         Add each fraction's interval. That of a sum allows for its parts' errors cancelling. They are NaN for methods
         other than `"robust"`.
     level
-        The intervals' coverage; or `"state"` for the states inside the types, which have no intervals.
+        The intervals' coverage; or `"state"` for the states inside the types, with 90% intervals.
     as_anndata
         Return an AnnData with the bulk's `obs`, for `scanpy.pl`.
     key
@@ -59,14 +59,14 @@ def fractions(
     """
     if isinstance(level, str):
         check_choice("level", level, ("type", "state"))
-    if level == "state" and intervals:
-        raise InputError("States have no intervals. Leave out level='state', or intervals=.")
     shares = _result.load_shares(bulk, key, quantity, states=level == "state")
     members = membership(shares.columns, groups, keep_rest=True)
     estimate, ends = shares if groups is None else sum_groups(shares, members), {}
     if intervals:
         coverage = 0.9 if isinstance(level, str) else level
-        bounds = _result.load_intervals(bulk, key, quantity, estimate.to_numpy(), members.to_numpy(), coverage)
+        bounds = _result.load_intervals(
+            bulk, key, quantity, estimate.to_numpy(), members.to_numpy(), coverage, states=level == "state"
+        )
         ends = dict(zip(("lower", "upper"), bounds, strict=True))
     if as_anndata:
         obsm, uns = ({"spatial": slot["spatial"]} if "spatial" in slot else {} for slot in (bulk.obsm, bulk.uns))
@@ -91,7 +91,7 @@ def fit(bulk: AnnData, *, key: str = "fractions") -> pd.DataFrame:
     One row a sample, with NaN for what was not computed.
 
     `status`
-        `"ok"`, or `"poor fit"`, `"markers missing"` or `"failed"` followed by the reason.
+        `"ok"`, or `"poor fit"`, `"markers missing"`, `"may be normal tissue"` or `"failed"` followed by the reason.
     `failed`, `poor_fit`
         Whether it has no fractions, and whether it has them with any other status than `"ok"`.
     `flags`, `missing_lineages`, `missing_markers`
@@ -102,10 +102,14 @@ def fit(bulk: AnnData, *, key: str = "fractions") -> pd.DataFrame:
         For a poor fit, the genes that are furthest above it.
     `n_genes`
         The genes that the method used.
-    `p_value`, `unknown`, `purity`
-        From `permutations=`, `unknown=True` and `malignant=`.
+    `p_value`, `unknown`
+        From `permutations=` and `unknown=True`.
+    `purity`, `purity_lower`, `purity_upper`
+        For tumours, the malignant cells' share of all cells, and its 90% interval.
+    `aneuploidy`
+        For tumours, the evidence of gained and lost chromosome arms.
     `platform_gap`
-        0 where the sample looks like sums of the reference's own kind of cells, rising to 1 for another platform.
+        0 where the table was taken for the reference's own platform, and 1 for another.
     `length_power`
         -1 where the values were divided by gene length, 1 where multiplied, else 0.
     `tissue`

@@ -24,7 +24,7 @@ from scdeconv._deconvolve.weights import Weights
 from scdeconv._genes import GeneMap
 from scdeconv._measurement import BulkReader, Scale, Unit, measure
 from scdeconv._measurement.table import PlatformChoice
-from scdeconv._messages import InputError, check_choice, listed, warn
+from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._model import Method
 from scdeconv._model.parameters import Parameters
 from scdeconv._priors import NORMAL, Priors
@@ -277,11 +277,6 @@ def _choose_options(
     if added and not METHODS[method].finds_tumours:
         raise InputError(
             "malignant=True and normal= are part of method='robust'. Set that, or name the malignant labels."
-        )
-    if len(empty := signature.obs_names[~np.asarray(abs(signature.X).sum(axis=1) > 0).ravel()]):
-        warn(
-            f"The signature's profile of {listed(empty)} is 0 in every gene, as medians of shallow cells can be, so it "
-            "is not estimated. Build the signature with statistic='mean' or other genes=."
         )
     used = np.isin(signature.obs["tissue"].to_numpy(), pd.unique(tissues))
     given = check_sizes(cell_size, [*pd.unique(types[used]), *set(added) - {NORMAL}])
