@@ -169,9 +169,9 @@ def test_a_shallow_mixture_is_left_out_but_small_cells_and_shallow_siblings_stay
 
 @pytest.mark.parametrize("missing", [None, "", "nan"])
 def test_cells_without_a_tissue_are_from_the_only_one_that_is_named(droplets, missing):
-    expected = sd.tl.build_signature(droplets)
+    expected = build_signature(droplets)
     droplets.obs["tissue"] = np.where(droplets.obs["cell_type"] == "B", missing, "lung")
-    found = sd.tl.build_signature(droplets)
+    found = build_signature(droplets)
     assert set(found.obs["tissue"]) == {"lung"}
     np.testing.assert_array_equal(found.X, expected.X)
     assert "B" in sd.pp.pseudobulk(droplets, n_samples=2).obsm["true_fractions"]
@@ -180,7 +180,7 @@ def test_cells_without_a_tissue_are_from_the_only_one_that_is_named(droplets, mi
 def test_among_several_tissues_a_type_with_none_is_named(droplets):
     droplets.obs["tissue"] = np.where(droplets.obs["cell_type"] == "B", None, np.resize(["lung", "gut"], len(droplets)))
     with pytest.warns(sd.ScdeconvWarning, match="No cell of 'B'"):
-        sd.tl.build_signature(droplets)
+        build_signature(droplets)
 
 
 def test_a_type_without_counts_is_refused(droplets, counts, as_cells):
@@ -189,11 +189,17 @@ def test_a_type_without_counts_is_refused(droplets, counts, as_cells):
         build_signature(as_cells(counts))
 
 
+@pytest.mark.parametrize("label", ["NA cells", "Null cell", "Naive", "Undifferentiated", "Non-myelinating"])
+def test_a_real_type_is_not_dropped_for_its_name(droplets, label):
+    droplets.obs["cell_type"] = droplets.obs["cell_type"].cat.rename_categories({"B": label})
+    assert label in build_signature(droplets).obs_names
+
+
 def test_a_stray_space_or_capital_makes_no_other_type_or_tissue(droplets):
-    expected, odd = sd.tl.build_signature(droplets), np.arange(droplets.n_obs) % 2 == 1
+    expected, odd = build_signature(droplets), np.arange(droplets.n_obs) % 2 == 1
     droplets.obs["tissue"] = np.where(odd, "Lung", "lung ")
     droplets.obs["cell_type"] = droplets.obs["cell_type"].astype(str) + np.where(odd, " ", "")
-    found = sd.tl.build_signature(droplets)
+    found = build_signature(droplets)
     assert found.obs_names.tolist() == expected.obs_names.tolist()
     np.testing.assert_array_equal(found.X, expected.X)
 
@@ -201,22 +207,22 @@ def test_a_stray_space_or_capital_makes_no_other_type_or_tissue(droplets):
 @pytest.mark.parametrize("key", ["signature", "profiles"])
 @pytest.mark.parametrize("own", [["CD3D", "CD19"], {"score": 1}, AnnData(np.ones((2, 2)))])
 def test_the_users_own_uns_is_kept_and_changes_nothing(droplets, key, own):
-    expected, droplets.uns[key] = sd.tl.build_signature(droplets.copy()), own
-    np.testing.assert_array_equal(sd.tl.build_signature(droplets).X, expected.X)
+    expected, droplets.uns[key] = build_signature(droplets.copy()), own
+    np.testing.assert_array_equal(build_signature(droplets).X, expected.X)
     assert droplets.uns[key] is own
     assert sd.pp.pseudobulk(droplets, n_samples=2).n_obs == 2
     assert set(sd.pl.colors_of(droplets)) == set(expected.obs_names)
 
 
 def test_an_earlier_signature_is_replaced(droplets):
-    sd.tl.build_signature(droplets)
-    assert sd.tl.build_signature(droplets, genes="markers") is droplets.uns["signature"]
+    build_signature(droplets)
+    assert build_signature(droplets, genes="markers") is droplets.uns["signature"]
 
 
 def test_a_median_that_is_zero_in_every_gene_is_named(counts, as_cells, log):
     cells = as_cells(counts)
     rare = np.median(counts[cells.obs["cell_type"] == "Platelet"], axis=0) == 0
-    sd.tl.build_signature(cells, preset="tissue_immucc", genes=cells.var_names[rare])
+    build_signature(cells, preset="tissue_immucc", genes=cells.var_names[rare])
     assert "The median of 'Platelet' is 0 in every chosen gene" in log.text
 
 

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +58,14 @@ def test_calibrating_again_starts_afresh_and_counted_cells_leave_rna_alone(bulk,
     np.testing.assert_allclose(twice.obs["cell_calibration"], once.obs["cell_calibration"])
     before, after = (sd.tl.deconvolve(bulk, signature, copy=True) for signature in (None, once))
     np.testing.assert_allclose(after.obsm["fractions_rna"], before.obsm["fractions_rna"])
+
+
+def test_a_mask_of_normal_samples_is_over_the_whole_bulk(bulk, measured):
+    normal = (measured["B"].rank() <= 3).to_numpy()
+    with warnings.catch_warnings(action="ignore", category=sd.ScdeconvWarning):
+        calibrated = sd.tl.calibrate(bulk, measured[:4], malignant="B", normal=normal)
+    assert calibrated.obs["cell_calibration"].idxmin() == "CD14+ Mono"
+    assert calibrated.uns["calibration"]["samples"].tolist() == bulk.obs_names[:4].tolist()
 
 
 def test_one_measured_type_has_no_ratio(bulk, measured):

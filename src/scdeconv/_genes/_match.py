@@ -62,9 +62,9 @@ def match_genes(reference_var: pd.DataFrame, bulk_var: pd.DataFrame, *, gene_map
     if best.n_genes < max(1, min(ENOUGH_GENES, ENOUGH_SHARE * shorter)):
         raise InputError(_explain(best, tried, transcripts=bulk_var.index.name == "transcript_id"))
 
-    rows, reference, bulk = _number(best.sides, names_of(reference_var.index), orthologs, bool(mapping))
+    rows, of_reference, of_bulk = _number(best.sides, names_of(reference_var.index), orthologs, bool(mapping))
     names = np.array(reference_var.index.astype(str), dtype=object)[rows]
-    return GeneMatch(names, reference.copy(), bulk.copy(), _record(best, used))
+    return GeneMatch(names, of_reference.copy(), of_bulk.copy(), _record(best, used))
 
 
 @lru_cache(maxsize=8)

@@ -72,9 +72,10 @@ class Matrix:
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each chunk's row positions and `function(chunk, *its part of each by_row array)`, in stored order.
 
-        `function` must neither change nor keep the chunk, and must pickle, as it may run on a cluster.
+        `function` must neither change nor keep the chunk, nor refer to the matrix, as it may be sent to a cluster.
         """
-        return self._map(partial(_on_decoded, function, self.decoder), by_row, n_jobs, label)
+        decode, select = self.decoder.decode, self.decoder.select
+        return self._map(lambda block, *parts: function(decode(select(block)), *parts), by_row, n_jobs, label)
 
     def take(self, rows: np.ndarray | slice = slice(None), *, n_jobs: int | None = None) -> sparse.csr_matrix:
         """Read some rows, in the order given, on the linear scale."""
@@ -82,7 +83,8 @@ class Matrix:
 
     def take_stored(self, rows: np.ndarray) -> sparse.csr_matrix:
         """Read a few rows with their values unchanged and unchecked."""
-        return _stack(self[rows]._map(partial(_as_stored, self.decoder), (), 1, "Reading cells"))
+        select = self.decoder.select
+        return _stack(self[rows]._map(lambda block: sparse.csr_matrix(select(block).astype(float)), (), 1, "Reading"))
 
     def _map(self, function: Callable[..., Any], by_row: Sequence[Any], n_jobs: int | None, label: str) -> Iterator:
         tasks = _plan(self.reader, self.rows, np.arange(len(self.rows)), by_row)
@@ -106,14 +108,6 @@ def _run(function: Callable[..., Any], reader: Reader, task: _Task) -> tuple[np.
     block = reader.read(task.start, task.stop)
     whole = np.array_equal(task.rows, np.arange(block.shape[0]))
     return task.positions, function(block if whole else block[task.rows], *task.arguments)
-
-
-def _on_decoded(function: Callable[..., Any], decoder: Decoder, block: Any, *arguments: np.ndarray) -> Any:
-    return function(decoder.decode(decoder.select(block)), *arguments)
-
-
-def _as_stored(decoder: Decoder, block: Any) -> sparse.csr_matrix:
-    return sparse.csr_matrix(decoder.select(block).astype(np.float64))
 
 
 def _dask_map(

@@ -75,7 +75,7 @@ def look_like_reads(cells: sparse.csr_matrix) -> np.ndarray:
     return 2 * (cells >= MANY_READS).getnnz(axis=1) > (cells > 0).getnnz(axis=1)
 
 
-def look_like_samples(linear: sparse.csr_matrix, *, whole: bool, rows_a_type: float) -> bool:
+def look_like_samples(linear: sparse.csr_matrix, whole: bool, rows_a_type: float) -> bool:
     """Tell sorted samples, arrays, sums and means from single cells: they are few to a type, deep, and lack zeros."""
     filled = linear.nnz / max(linear.shape[0] * len(np.unique(linear.indices)), 1)
     deep = linear.sum() >= min(_DEEP_GENE * linear.nnz, _DEEP_ROW * linear.shape[0])

@@ -58,7 +58,7 @@ def by_anova(draft: Draft, rows: np.ndarray, allowed: np.ndarray) -> tuple[np.nd
 
 
 def _logs(replicates: np.ndarray | sparse.csr_matrix, scale: str) -> np.ndarray:
-    if not sparse.issparse(replicates):
+    if isinstance(replicates, np.ndarray):
         return np.log2(replicates + 1) if scale == "linear" else replicates
     cells = replicates.toarray()
     return np.log2(1 + 1e4 * cells / (cells.sum(axis=1, keepdims=True) + 1e-9))

@@ -71,7 +71,7 @@ def make_signature(draft: Draft, chosen: np.ndarray, order: list[str], gene_map:
 
 def _inseparable(draft: Draft, chosen: np.ndarray) -> pd.DataFrame:
     pairs = []
-    for tissue, rows in draft.rows_by_tissue(chosen.any(axis=1)).items():
+    for tissue, rows in draft.rows_by_tissue(np.asarray(chosen.any(axis=1))).items():
         labels, genes = draft.obs["cell_type"][rows], chosen[rows[0]]
         values, errors = (table[rows].compress(genes, axis=1) for table in (draft.values, draft.errors))
         found = inseparable_pairs(to_linear(values, draft.uns["scale"]), errors)

@@ -15,7 +15,7 @@ from scdeconv._signature import MAX_TYPES, NO_TISSUE
 from scdeconv._slots import column
 
 _NO_TYPE = re.compile(
-    r"(|nan?|none|null|un(known|assigned|classified|labell?ed|annotated|determined|defined|identified)|ambiguous"
+    r"nan?|none|null|(|un(known|assigned|classified|labell?ed|annotated|determined|defined|identified)|ambiguous"
     r"|not?(applicable|assigned|available)|debris|junk|dead|dying|empty(droplets?)?|filtered|removed|discard(ed)?)"
     r"(cells?)?|.*(doublet|multiplet|lowqual|poorqual|lowqc).*"
 )

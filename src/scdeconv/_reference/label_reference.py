@@ -23,7 +23,7 @@ _NEIGHBOURS = 8
 _GENES_IN_ALL = 2000  # the budget that is shared out among the comparisons; many pick the same genes
 
 
-class SharedGenes(NamedTuple):
+class LabelGenes(NamedTuple):
     """The genes to correlate on, and the profiles' logs of them."""
 
     names: np.ndarray
@@ -48,14 +48,14 @@ def read_profiles(
     return values, reference.obs["cell_type"].astype(str).to_numpy(dtype=object), reference.var
 
 
-def share_genes(
+def choose_label_genes(
     profiles: np.ndarray,
     label_of: np.ndarray,
     profiles_var: pd.DataFrame,
     cells_var: pd.DataFrame,
     genes: Iterable[str] | None,
     gene_map: GeneMap | None,
-) -> SharedGenes:
+) -> LabelGenes:
     """Match the profiles' genes to the cells', and keep `genes` or those that tell the profiles apart."""
     match = match_genes(profiles_var, cells_var, gene_map=gene_map)
     shared = collapse(profiles, match.reference, len(match.names), "sum")
@@ -69,7 +69,7 @@ def share_genes(
             "Use a reference with more genes, or name more of its genes in genes=."
         )
     position = pd.Index(known[chosen]).get_indexer(match.bulk)
-    return SharedGenes(match.names[known[chosen]], logs[:, chosen], position, np.isin(match.bulk, known))
+    return LabelGenes(match.names[known[chosen]], logs[:, chosen], position, np.isin(match.bulk, known))
 
 
 def informative_genes(logs: np.ndarray, label_of: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Correlating cells with profiles, chunk by chunk, and storing their labels."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from scipy import sparse
 from scdeconv._matrix import Matrix, buffers
 from scdeconv._matrix.decoding import as_float_csr, pick_columns, with_data
 from scdeconv._messages import listed, logger
-from scdeconv._reference.label_reference import TOTAL, SharedGenes, standardise
+from scdeconv._reference.label_reference import TOTAL, LabelGenes, standardise
 
 
 def assign_labels(
     matrix: Matrix,
-    shared: SharedGenes,
+    shared: LabelGenes,
     label_of: np.ndarray,
     marker_columns: np.ndarray,
     marker_labels: np.ndarray,
@@ -30,51 +29,34 @@ def assign_labels(
 
     Those count the cells that have each marker, among those with its label and among all with any label.
     """
-    columns = pd.Index(np.union1d(np.flatnonzero(shared.position >= 0), marker_columns))
-    chosen = np.flatnonzero(shared.position[columns] >= 0)
-    profiles = _rank(as_float_csr(shared.logs)).toarray() if ranked else shared.logs
-    label_chunk = partial(
-        _label_chunk,
-        is_shared=shared.is_shared.astype(np.float32),
-        slot_of=columns.get_indexer(np.arange(matrix.shape[1]))[None].astype(np.int32),
-        to_chosen=_indicator(chosen, shared.position[columns[chosen]], len(columns)),
-        profiles=np.ascontiguousarray(standardise(profiles.astype(np.float64)).T, dtype=np.float32),
-        label_of=label_of,
-        to_markers=_indicator(columns.get_indexer(marker_columns), np.arange(len(marker_columns)), len(columns)),
-        ranked=ranked,
-    )
-    codes, scores = np.empty(matrix.shape[0], dtype=np.int64), np.empty((2, matrix.shape[0]))
-    detections = np.zeros((2, len(marker_labels)))
-    for rows, (best, own_scores, (cell, marker)) in matrix.map(label_chunk, n_jobs=n_jobs, label="Labelling cells"):
-        best[~(own_scores[0] >= min_score)] = -1
-        codes[rows], scores[:, rows] = best, own_scores
-        for counts, cells in zip(detections, (best[cell] == marker_labels[marker], best[cell] >= 0), strict=True):
-            counts += np.bincount(marker[cells], minlength=len(counts))
-    return codes, scores, detections
-
-
-def _label_chunk(
-    chunk: sparse.csr_matrix,
-    *,
-    is_shared: np.ndarray,
-    slot_of: np.ndarray,
-    to_chosen: sparse.csr_matrix,
-    profiles: np.ndarray,
-    label_of: np.ndarray,
-    to_markers: sparse.csr_matrix,
-    ranked: bool,
-) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """Return the cells' best labels, their scores and margins, and the pairs of a cell and a marker that it has."""
     from scdeconv._core.products import best_correlations
 
-    picked = pick_columns(chunk, np.zeros(chunk.shape[0], dtype=np.int64), slot_of=slot_of)
-    values = picked @ to_chosen
-    factors = (TOTAL / np.maximum(chunk @ is_shared, 1e-30)).astype(values.dtype)
-    logs = np.log1p(values.data * np.repeat(factors, np.diff(values.indptr)))
-    values = _rank(values) if ranked else with_data(values, logs.astype(np.float32, copy=False))
-    codes, scores = np.empty(chunk.shape[0], dtype=np.int64), np.empty((2, chunk.shape[0]))
-    best_correlations(*buffers(values), profiles, label_of, np.empty(len(label_of), dtype=np.float32), codes, scores)
-    return codes, scores, (picked @ to_markers).nonzero()
+    # Only the chosen genes and the markers are taken from a chunk, which are a small part of it.
+    columns = pd.Index(np.union1d(np.flatnonzero(shared.position >= 0), marker_columns))
+    slot_of, chosen = columns.get_indexer(np.arange(matrix.shape[1])), np.flatnonzero(shared.position[columns] >= 0)
+    to_chosen = _indicator(chosen, shared.position[columns[chosen]], len(columns))
+    to_markers = _indicator(slot_of[marker_columns], np.arange(len(marker_columns)), len(columns))
+    profiles = _rank(as_float_csr(shared.logs)).toarray() if ranked else shared.logs
+    profiles = np.ascontiguousarray(standardise(profiles.astype(np.float64)).T, dtype=np.float32)
+
+    def label_chunk(chunk: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        picked = pick_columns(chunk, np.zeros(chunk.shape[0], dtype=np.int64), slot_of=slot_of[None].astype(np.int32))
+        values, totals = picked @ to_chosen, chunk @ shared.is_shared.astype(np.float32)
+        factors = np.repeat(TOTAL / np.maximum(totals, 1e-30), np.diff(values.indptr))
+        values = _rank(values) if ranked else with_data(values, np.log1p(values.data * factors, dtype=np.float32))
+        codes, scores = np.empty(chunk.shape[0], dtype=np.int64), np.empty((2, chunk.shape[0]))
+        best_correlations(*buffers(values), profiles, label_of, np.empty(len(label_of), np.float32), codes, scores)
+        codes[~(scores[0] >= min_score)] = -1
+        cell, marker = (picked @ to_markers).nonzero()
+        masks = codes[cell] == marker_labels[marker], codes[cell] >= 0
+        return codes, scores, np.stack([np.bincount(marker[mask], minlength=len(marker_labels)) for mask in masks])
+
+    codes, scores = np.empty(matrix.shape[0], dtype=np.int64), np.empty((2, matrix.shape[0]))
+    detections = np.zeros((2, len(marker_labels)))
+    for rows, part in matrix.map(label_chunk, n_jobs=n_jobs, label="Labelling cells"):
+        codes[rows], scores[:, rows] = part[:2]
+        detections += part[2]
+    return codes, scores, detections
 
 
 def _indicator(rows: np.ndarray, columns: np.ndarray, n_rows: int) -> sparse.csr_matrix:

@@ -32,7 +32,7 @@ def given_markers(markers: Markers, labels: list[str], var: pd.DataFrame) -> pd.
 
 
 def reference_markers(logs: np.ndarray, labels: np.ndarray, columns: np.ndarray, var: pd.DataFrame) -> pd.DataFrame:
-    """Return `label`, `gene` and `column` for each label's best markers, from `SharedGenes.logs` of these `columns`."""
+    """Return `label`, `gene` and `column` for each label's best markers, from `LabelGenes.logs` of these `columns`."""
     means = np.expm1(pd.DataFrame(logs).groupby(labels, sort=False).mean())
     best = Contrasts.of(means.to_numpy(), np.full(means.shape, _CELL_NOISE)).markers(_MARKERS_A_LABEL)
     found = columns[np.concatenate(best)]

@@ -1,6 +1,6 @@
 """Profiles and states from sorted samples, arrays, and sums or means of cells."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,17 +8,21 @@ import pandas as pd
 from scdeconv._core.quantiles import reference_quantiles
 from scdeconv._genes import gene_lengths, looks_like_probes
 from scdeconv._matrix import Matrix
-from scdeconv._measurement import Platform, count_step, resolve_scale, to_linear
+from scdeconv._measurement import Platform, count_step, is_whole, resolve_scale, spread_rows, to_linear
 from scdeconv._measurement.references import (
+    MOST_REPLICATES,
     annotated_cell_counts,
     annotated_nuclei,
     look_like_replicates,
+    look_like_samples,
     samples_platform,
 )
 from scdeconv._messages import InputError, logger
 from scdeconv._reference.draft import Draft, State
 from scdeconv._reference.fallback import borrowed_states, plan_profiles
 from scdeconv._reference.groups import Groups
+
+Kind = Literal["auto", "cells", "samples"]
 
 _MOST_VALUES = 500_000_000
 
@@ -33,6 +37,22 @@ class SortedSamples(NamedTuple):
     #: Each row's linear sum as it was given, and whether it is a sum of counts.
     totals: np.ndarray
     counted: bool
+
+
+def resolve_kind(kind: Kind, matrix: Matrix, groups: Groups) -> Kind:
+    """Tell single cells from sorted samples, arrays, sums or means, unless the user has."""
+    if kind != "auto":
+        return kind
+    sizes = (counts := groups.count())[counts > 0]
+    if sizes.max() > MOST_REPLICATES:
+        return "cells"
+    if sizes.max() > 2:
+        stored = matrix.take_stored(np.flatnonzero(groups.used)[spread_rows(sizes.sum())])
+        stored.data = np.nan_to_num(stored.data, posinf=0, neginf=0)
+        if not look_like_samples(matrix.decoder.decode(stored), is_whole(stored.data), np.median(sizes)):
+            return "cells"
+    logger.info("The rows are few and deep, as samples are. If they are single cells, set kind='cells'.")
+    return "samples"
 
 
 def load_samples(matrix: Matrix, *, keep_logs: bool = False) -> SortedSamples:

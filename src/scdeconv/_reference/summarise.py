@@ -40,7 +40,6 @@ def summarise(
     obs: pd.DataFrame,
     matrix: Matrix,
     groups: Groups,
-    *,
     medians: bool = False,
     min_cells: int = 0,
     fallback: str | None = None,
@@ -48,6 +47,8 @@ def summarise(
     reads: np.ndarray | bool = False,
 ) -> Summary:
     """Summarise cells by tissue and type, and by state. `medians` adds detection rates too, and a second pass."""
+    if reads is False:
+        logger.info(f"Reference: {groups.used.sum():,} cells x {matrix.shape[1]:,} genes, {matrix.describe()}.")
     assays = resolve_assays(obs, groups, matrix, reads)
     table, made_of, own = plan_profiles(groups, groups.count(assays.chosen), min_cells, fallback)
     keys, state_of = (groups.pair_of * len(groups.states) + groups.state_of)[assays.chosen], np.full(len(obs), -1)
@@ -58,10 +59,9 @@ def summarise(
             "Use broader labels or tissues, cell_types=, or tissue_key=None."
         )
     moments, totals, prints = _sum_cells(matrix, groups.used, state_of, medians, n_jobs)
-    if reads is False and (reads := find_hidden_reads(matrix, totals, assays, n_jobs)).any():
-        logger.info(f"{reads.sum():,} cells have the counts of full-length reads, and the others those of UMIs.")
-        options: dict[str, Any] = {"medians": medians, "min_cells": min_cells, "fallback": fallback, "n_jobs": n_jobs}
-        return summarise(obs, matrix, groups, reads=reads, **options)
+    if reads is False and (hidden := find_hidden_reads(matrix, totals, assays, n_jobs)).any():
+        logger.info(f"{hidden.sum():,} cells have the counts of full-length reads, and the others those of UMIs.")
+        return summarise(obs, matrix, groups, medians, min_cells, fallback, n_jobs, reads=hidden)
 
     pairs, set_of_profile = np.unique(made_of, return_inverse=True)
     set_of_state = pd.Index(pairs).get_indexer(keys // len(groups.states))
@@ -149,10 +149,8 @@ def _sum_cells(
     """Return the groups' sums, sums of squares and any detections; each cell's total; and the cells' fingerprints."""
     rows, totals, prints = np.flatnonzero(used), np.zeros(len(used)), []
     merged = np.zeros((1 + detect, (group_of.max() + 2) * matrix.shape[1]), dtype=complex)
-    add_up = partial(_sum_chunk, detect=detect)
-    for positions, (parts, chunk_totals, chunk_prints) in matrix[rows].map(
-        add_up, group_of[rows] + 1, n_jobs=n_jobs, label="Summing cells"
-    ):
+    chunks = matrix[rows].map(partial(_sum_chunk, detect=detect), group_of[rows] + 1, n_jobs=n_jobs)
+    for positions, (parts, chunk_totals, chunk_prints) in chunks:
         for whole, (keys, sums) in zip(merged, parts, strict=True):
             np.add.at(whole, keys, sums)
         totals[rows[positions]] = chunk_totals

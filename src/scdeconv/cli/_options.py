@@ -14,7 +14,7 @@ from scdeconv._measurement import BulkReader, Scale, Unit
 from scdeconv._measurement.table import PlatformChoice
 from scdeconv._messages import InputError
 from scdeconv._model import Method
-from scdeconv._reference.references import Kind
+from scdeconv._reference.samples import Kind
 from scdeconv._signature import is_signature
 from scdeconv.cli._small_files import read_cell_sizes, read_genes, read_normal
 from scdeconv.cli._sources import Source, Sources

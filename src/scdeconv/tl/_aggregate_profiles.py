@@ -79,7 +79,6 @@ def aggregate_profiles(
     adata = as_reference(adata, names=False)
     groups = resolve_groups(adata, groupby, tissue_key, donor_key, cell_types)
     matrix = select_matrix(adata, layer=layer, scale=scale)
-    logger.info(f"Reference: {groups.used.sum():,} cells x {matrix.shape[1]:,} genes, {matrix.describe()}.")
     summary = summarise(adata.obs, matrix, groups, medians=True, min_cells=min_cells, fallback=fallback, n_jobs=n_jobs)
     obs = pd.DataFrame(summary.obs).assign(nuclei=summary.obs["nuclei"] > 0)
     profiles = assemble(summary.layers.pop("median"), obs, matrix.var.copy(), scale="linear")

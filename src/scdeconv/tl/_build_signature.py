@@ -13,12 +13,14 @@ from scdeconv._genes import GeneMap
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, check_choice, logger
+from scdeconv._reference.anova import draw_cells
 from scdeconv._reference.background import Background, allowed_genes, background_labels, high_in_samples
 from scdeconv._reference.build import annotate, keep_types, log_signature, make_signature
 from scdeconv._reference.cells import from_cells, is_aggregated, read_aggregated
 from scdeconv._reference.gene_choice import choose_genes, find_listed
 from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
-from scdeconv._reference.references import Kind, make_draft
+from scdeconv._reference.samples import Kind, from_samples, resolve_kind
+from scdeconv._reference.summarise import summarise
 from scdeconv._signature import is_signature, stored_colors
 from scdeconv.io import as_reference, as_samples
 
@@ -141,18 +143,14 @@ def build_signature(
         groupby, statistic = str(adata.uns["profiles"]["groupby"]), statistic or "mean"
         draft = from_cells(read_aggregated(adata, statistic, tissue_key, wanted, rows), statistic, [])
     else:
-        draft = make_draft(
-            adata.obs,
-            matrix,
-            resolve_groups(adata, groupby, tissue_key, donor_key, wanted, state_key=state_key, rows=rows),
-            kind=kind,
-            statistic=statistic,
-            min_cells=min_cells,
-            fallback=fallback,
-            as_published=bool(preset),
-            for_anova=strategy == "anova",
-            n_jobs=n_jobs,
-        )
+        groups = resolve_groups(adata, groupby, tissue_key, donor_key, wanted, state_key=state_key, rows=rows)
+        if resolve_kind(kind, matrix, groups) == "samples":
+            draft = from_samples(adata.obs, matrix, groups, statistic, fallback, as_published=bool(preset))
+        else:
+            summary = summarise(adata.obs, matrix, groups, statistic == "median", min_cells, fallback, n_jobs)
+            replicates = draw_cells(matrix, groups, summary, n_jobs) if strategy == "anova" else []
+            draft = from_cells(summary, statistic or "mean", replicates)
+
     comparable = annotate(draft, gene_map)
     kept = keep_types(draft, labels, comparable, screen=not preset and not cell_types)
     tissues = draft.rows_by_tissue(kept)

@@ -71,8 +71,8 @@ def calibrate(
     known = truth.notna().any(axis=1).to_numpy()
     if not known.any():
         raise InputError("measured= has no value for any sample of the bulk. Give some.")
-    known = known | (options.get("normal") is not None)  # which refers to all samples, and lets others in
-    subset = bulk[known].to_memory(copy=True)
+    fitted = known | (options.get("normal") is not None)  # normal samples teach the others, measured or not
+    subset = bulk[fitted].to_memory(copy=True)
     subset.obsm.clear()
     subset.uns = {name: value for name, value in subset.uns.items() if not name.startswith(_slots.FRACTIONS)}
     deconvolve(subset, calibrated, key_added=_slots.FRACTIONS, **options)
@@ -80,7 +80,7 @@ def calibrate(
     if options.get("unknown"):
         shares = shares.drop(columns=_slots.UNKNOWN, errors="ignore")
     members = membership(shares.columns, groups, keep_rest=True)
-    predicted, truth = match_types(shares, truth[known], members, False, notes)
+    predicted, truth = match_types(shares, truth[fitted], members, False, notes)
     members = members[predicted.columns]
 
     factors, tissues = np.ones(calibrated.n_obs), subset.obsm[_slots.FRACTIONS + _slots.FIT]["tissue"].to_numpy()
@@ -96,7 +96,7 @@ def calibrate(
         )
     calibrated.obs["cell_calibration" if quantity == "cells" else "rna_calibration"] = factors
     calibrated.uns["method"] = subset.uns[_slots.FRACTIONS]["method"]
-    calibrated.uns["calibration"] = {"quantity": quantity, "samples": np.array(truth.dropna(how="all").index, dtype=str)}
+    calibrated.uns["calibration"] = {"quantity": quantity, "samples": np.array(bulk.obs_names[known], dtype=str)}
     for note in notes:
         logger.info(note)
     return calibrated

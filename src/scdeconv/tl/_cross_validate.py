@@ -16,7 +16,7 @@ from scdeconv._model import Method
 from scdeconv._reference.background import BulkSource, background_labels, linear_samples
 from scdeconv._reference.cells import is_aggregated
 from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
-from scdeconv._reference.references import judge_kind
+from scdeconv._reference.samples import resolve_kind
 from scdeconv._signature import is_signature, stored_colors
 from scdeconv._validation.folds import CrossValidation, assign_folds, score_folds
 from scdeconv._validation.held_out import HeldOut, dilute, mix_held_out_cells, mix_held_out_samples
@@ -109,8 +109,7 @@ def cross_validate(
     keys = options.get("tissue_key", "auto"), options.get("donor_key", "auto")
     groups = resolve_groups(adata, groupby, *keys, options["cell_types"], rows=mask & ~background)
     matrix = select_matrix(adata, layer=options.get("layer"), scale=scale)
-    if options.get("kind", "auto") == "auto":
-        options["kind"] = judge_kind(matrix, groups)
+    options["kind"] = resolve_kind(options.get("kind", "auto"), matrix, groups)
     if design == "tissues" and len(groups.tissues) < 2:
         raise InputError("design='tissues' needs several tissues. Set tissue_key= to their column.")
     if design == "natural" and options["kind"] == "samples":

@@ -14,7 +14,7 @@ from scdeconv._grouping import group_of
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, check_choice, listed, logger, warn
-from scdeconv._reference.label_reference import read_profiles, share_genes
+from scdeconv._reference.label_reference import choose_label_genes, read_profiles
 from scdeconv._reference.labelling import assign_labels, store_labels
 from scdeconv._reference.marker_check import Markers, given_markers, marker_table, reference_markers
 from scdeconv.datasets import find_signature
@@ -111,7 +111,7 @@ def label_cells(
     label_of, labels = pd.factorize(np.array([major.get(name, name) for name in fine], dtype=object))
     if len(labels) < 2:
         raise InputError(f"The reference has one label only, {listed(labels)}. Give two or more to choose between.")
-    shared = share_genes(profiles, label_of, var, matrix.var, genes, gene_map)
+    shared = choose_label_genes(profiles, label_of, var, matrix.var, genes, gene_map)
     if markers is None:
         columns = np.unique(shared.position, return_index=True)[1][-len(shared.names) :]
         checks = reference_markers(shared.logs, labels[label_of], columns, matrix.var)
