@@ -14,8 +14,9 @@ from scdeconv._result import Flag
 LEAST_CORRELATION = 0.25
 #: A bulk sample needs this many molecules of the markers and evenly expressed genes.
 FEWEST_COUNTS = 300
-#: A type needs this share of its markers, by weight, among a sample's genes.
-LEAST_COVERAGE = 0.4
+#: A type needs this share of its markers, by weight, among a sample's genes. Half of it will do for a type that
+#: has less than the second share of the sample's RNA, as it then moves little.
+LEAST_COVERAGE, SMALL_SHARE = 0.4, 0.05
 # Platforms next to never differ by this much on most markers of a lineage.
 LINEAGE_RATIO = 12
 # The least share of a sample that its fit should explain, within one platform and between two.
@@ -24,7 +25,8 @@ LEAST_EXPLAINED_WITHIN, LEAST_EXPLAINED_BETWEEN = 0.7, 0.25
 LEAST_PARENCHYMA = 0.08
 #: The fit is judged on so many evenly expressed genes, and on twice as many markers.
 JUDGED_GENES = 300
-_INCIDENTAL, _TUMOUR_FAMILIES = "incidental", ("epithelial", "neural")
+# The families and lineages that are never missed: in any sample; and in a tumour, which may express any gene.
+_INCIDENTAL, _TUMOUR_KIN = "incidental", ("epithelial", "neural", "muscle", "germ", "adipocyte")
 _GENES_NAMED, _NAMED_RATIO = 10, 4
 
 #: For each lineage that the reference lacks: its markers' columns in the bulk, and the states' levels of them.
@@ -35,7 +37,7 @@ def diagnose(table: Table, fitted: Weights) -> dict[str, np.ndarray]:
     """Return the columns of the fit table."""
     lacking = _lacking_lineages(table)
     correlation, rmse, is_shallow = _compare(table, fitted.mixture)
-    lineages, uncovered = _find_lineages(table, fitted.mixture, lacking), _uncovered_types(table)
+    lineages, uncovered = _find_lineages(table, fitted.mixture, lacking), _uncovered_types(table, fitted)
     least_explained = LEAST_EXPLAINED_WITHIN if table.measurement.platform == "same" else LEAST_EXPLAINED_BETWEEN
     is_parenchyma = np.nan_to_num(table.states.column("parenchyma")) > 0
     flags = (
@@ -84,14 +86,14 @@ def _lacking_lineages(table: Table) -> _Lacking:
     states, shared, priors = table.states, table.shared, table.options.priors
     family = dict(zip(priors.lineages.index.tolist(), priors.lineages["family"].tolist(), strict=True))
     is_tumour = table.options.added or states.is_malignant.any()
-    excused, present = {_INCIDENTAL, *(_TUMOUR_FAMILIES if is_tumour else ())}, set(map(family.get, states.lineages))
+    excused, present = {_INCIDENTAL, *(_TUMOUR_KIN if is_tumour else ())}, set(map(family.get, states.lineages))
     place, lacking = np.full(shared.types.n_vars + 1, -1), {}
     place[states.genes] = np.arange(len(states.genes))
     for lineage, columns in shared.bulk_markers.items():
         genes = place[shared.positions[columns]]
         # A marker that the signature lacks is silent, unless a choice of genes has dropped it from a kin type.
         kept = (genes >= 0) | ("lineage" in states.obs and family[lineage] not in present)
-        if lineage not in states.lineages and family[lineage] not in excused and kept.sum() > 2:
+        if lineage not in states.lineages and not {lineage, family[lineage]} & excused and kept.sum() > 2:
             lacking[lineage] = columns[kept], states.reference.profiles[:, genes[kept]] * (genes[kept] >= 0)
     return lacking
 
@@ -116,7 +118,7 @@ def _find_lineages(table: Table, mixture: np.ndarray, lacking: _Lacking) -> np.n
     return names
 
 
-def _uncovered_types(table: Table) -> np.ndarray:
+def _uncovered_types(table: Table, fitted: Weights) -> np.ndarray:
     """List, for each sample, the types that have too few of their markers among its genes."""
     signature = table.shared.types
     own = signature.obs["tissue"].to_numpy() == table.states.tissue
@@ -127,7 +129,10 @@ def _uncovered_types(table: Table) -> np.ndarray:
     (coverage,) = table.map(
         lambda block: (np.isfinite(table.alignment.read(table.rows[block], genes)) @ weights,), "Checking markers"
     )
-    return np.array([listed(labels[lacks]) if lacks.any() else "" for lacks in coverage < LEAST_COVERAGE], dtype=object)
+    members = table.states.obs["cell_type"].to_numpy()[:, None] == labels
+    is_small = fitted.weights[:, : len(members)] @ members < SMALL_SHARE * fitted.weights.sum(axis=1, keepdims=True)
+    uncovered = coverage < LEAST_COVERAGE / (1 + is_small)
+    return np.array([listed(labels[lacks]) if lacks.any() else "" for lacks in uncovered], dtype=object)
 
 
 def _name_genes(

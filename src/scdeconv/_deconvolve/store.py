@@ -66,6 +66,8 @@ def store(
         variance = _result.variance_of_sums(covariances[_slots.COVARIANCE], is_malignant[:, None])[:, 0]
         fit["purity_lower"], fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
         fit.loc[fit["flags"] & Flag.MAY_BE_NORMAL > 0, "purity_lower"] = 0
+    if options.normal is not None:
+        fit["normal"] = options.normal
     record = _record(tables, answers) | arguments
     record["genes"]["n_used"] = int(fit["n_genes"].max())
     finest = _slots.STATES if _slots.STATES in shares else ""

@@ -99,7 +99,7 @@ class Parameters:
     information: float = 9.0
     #: The SD of an error that all the markers of a type share on another platform, which no residual can show: for a
     #: leukocyte, and for a cell of solid tissue, which changes more with its site and with dissociation.
-    shared_error: float = 0.16
+    shared_error: float = 0.15
     tissue_error: float = 0.4
     #: The part of a profile's own variance that its markers share, as they come from the same cells or studies.
     shared_profile_variance: float = 0.5
