@@ -245,10 +245,29 @@ def test_a_file_of_cell_sizes_turns_rna_into_cells(scdeconv, cells):
     np.testing.assert_allclose(saved(), expected.div(expected.sum(axis=1), axis=0)[list(saved())], atol=1e-5)
 
 
-def test_states_get_a_file_that_a_later_run_without_them_removes(scdeconv, cells):
+@pytest.fixture
+def broad(cells):
+    """The options that make two of the types into states of one."""
     cells.obs["broad"] = cells.obs["cell_type"].astype(str).replace({"B": "Lymphoid", "NK/T": "Lymphoid"})
     sd.io.write_h5ad(cells, "cells.h5ad", overwrite=True)
-    assert scdeconv(f"{RUN} --groupby broad --state-key cell_type").exit_code == 0
+    return "--groupby broad --state-key cell_type"
+
+
+def test_level_state_gives_the_tables_and_the_report_for_states(scdeconv, broad):
+    assert scdeconv(f"{RUN} {broad} --level state --groups 'Mixed=NK/T,CD14+ Mono'").exit_code == 0
+    bulk = anndata.read_h5ad("results/result.h5ad")
+    expected = sd.get.fractions(bulk, level="state", groups={"Mixed": ["NK/T", "CD14+ Mono"]}, intervals=True)
+    pd.testing.assert_frame_equal(
+        saved(), expected["estimate"], check_names=False, check_index_type=False, check_column_type=False
+    )
+    intervals = pd.read_csv("results/intervals.csv").pivot(index="sample", columns="cell_type")
+    np.testing.assert_allclose(intervals["lower"][list(saved())], expected["lower"], equal_nan=False)
+    assert f"<small>{100 * expected['lower']['B'].iloc[0]:.1f}" in contents()["report.html"].decode()
+    assert "3 cell states" in contents()["report.html"].decode()
+
+
+def test_states_get_a_file_that_a_later_run_without_them_removes(scdeconv, broad):
+    assert scdeconv(f"{RUN} {broad}").exit_code == 0
     states = saved("results/fractions_states.csv")
     np.testing.assert_allclose(states["B"] + states["NK/T"], saved()["Lymphoid"], atol=1e-6)
     scdeconv(f"{RUN} --force")

@@ -56,7 +56,9 @@ def compare(
     """Test which cell types and genes differ between samples."""
     writers: Writers[AnnData] = {
         "comparison.csv": lambda _, to: io.write_fractions(changes.set_index("cell_type"), to),
-        "comparison.html": lambda bulk, to: report.write(bulk, to, comparison=changes, groups=fractions["groups"]),
+        "comparison.html": lambda bulk, to: report.write(
+            bulk, to, comparison=changes, groups=fractions["groups"], level=study.level
+        ),
     }
     if expression:
         writers = {**writers, "expression.csv": lambda _, to: io.write_fractions(genes.set_index("cell_type"), to)}
