@@ -1,11 +1,11 @@
 """How well genes tell apart the types of a reference, by LDA and by clustering."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scdeconv._genes import GeneMap, collapse, match_genes
 from scdeconv._matrix import select_matrix
@@ -14,6 +14,7 @@ from scdeconv._reference.groups import resolve_groups
 
 _MOST_ROWS, _LEAST_OF_A_TYPE, _MOST_OF_A_TYPE = 2000, 5, 200
 _MOST_COMPONENTS, _SHRINKAGE, _FOLDS = 50, 0.1, 10
+_RARE = 0.06  # of the rows: up to here, a gene is multiplied more quickly as sparse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,22 +80,36 @@ def draw_rows(
 
 def log_expression(
     adata: AnnData, signature: AnnData, rows: np.ndarray, layer: str | None, scale: str, gene_map: GeneMap | None
-) -> np.ndarray:
+) -> sparse.csr_matrix:
     """Return those rows x the signature's chosen genes."""
     matrix = select_matrix(adata, layer=layer, scale=scale)
     match = match_genes(signature.var, matrix.var, gene_map=gene_map)
     linear = matrix.take(rows)
     totals = np.asarray(linear.sum(axis=1, dtype=np.float64))
     columns = np.flatnonzero(match.bulk >= 0)
-    how: Literal["sum", "highest_median"] = "sum" if matrix.is_counts else "highest_median"
-    values = collapse(linear[:, columns].toarray(), match.bulk[columns], len(match.names), how)
+    if matrix.is_counts:
+        values = linear[:, columns] @ sparse.identity(len(match.names), np.float32, "csr")[match.bulk[columns]]
+    else:
+        values = collapse(linear[:, columns].toarray(), match.bulk[columns], len(match.names), "highest_median")
     # Cells go to the usual 10,000; deeper samples keep their own depth, where the 1 that is added matters less.
-    values = values * (max(np.median(totals), 1e4) / np.where(totals > 0, totals, 1))
-    return np.log1p(values, out=values)
+    factors = max(np.median(totals), 1e4) / np.where(totals > 0, totals, 1)
+    return sparse.csr_matrix(values).multiply(factors).tocsr().log1p()
 
 
-def separate(values: np.ndarray, labels: pd.Categorical, names: pd.Index, rng: np.random.Generator) -> Separability:
-    """Cluster and classify logged samples x genes, which it changes, and compare the results with their labels."""
+def _centred_products(values: sparse.csr_matrix) -> np.ndarray:
+    """Return the products of the rows, once each gene is centred."""
+    is_rare = values.getnnz(axis=0) < _RARE * values.shape[0]
+    common, rare = values[:, ~is_rare].toarray(), values[:, is_rare]
+    common -= common.mean(axis=0)
+    products = (rare @ rare.T).toarray()
+    means = products.mean(axis=0)
+    return common @ common.T + products - means - means[:, None] + means.mean()
+
+
+def separate(
+    values: sparse.csr_matrix, labels: pd.Categorical, names: pd.Index, rng: np.random.Generator
+) -> Separability:
+    """Cluster and classify logged samples x genes, and compare the results with their labels."""
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
     from sklearn.cluster import KMeans
@@ -102,10 +117,9 @@ def separate(values: np.ndarray, labels: pd.Categorical, names: pd.Index, rng: n
     from sklearn.metrics import adjusted_rand_score
 
     codes, types = labels.codes.astype(np.int64), labels.categories
-    values -= values.mean(axis=0)
-    gram = values @ values.T
+    gram, sums = _centred_products(values), values.sum(axis=1).A1
     # Each row's own mean comes off too, for Pearson's correlation.
-    covariance = gram - np.outer(values.sum(axis=1), values.mean(axis=1))
+    covariance = gram - np.outer(sums - sums.mean(), (sums - sums.mean()) / values.shape[1])
     spread = np.sqrt(np.maximum(np.diag(covariance), 1e-12))
     distances = np.sqrt(np.maximum(2 - 2 * covariance / np.outer(spread, spread), 0))
     linkage = hierarchy.linkage(squareform(distances, checks=False), method="ward")
@@ -114,7 +128,8 @@ def separate(values: np.ndarray, labels: pd.Categorical, names: pd.Index, rng: n
 
     # With more components than the replicates can pin down, LDA would separate any labels.
     n_components = max(len(types), min(_MOST_COMPONENTS, (len(codes) - len(types)) // 2))
-    points = KernelPCA(n_components, kernel="precomputed", eigen_solver="dense").fit_transform(gram)
+    solver = "arpack" if len(codes) > 10 * n_components else "dense"
+    points = KernelPCA(n_components, kernel="precomputed", eigen_solver=solver, random_state=0).fit_transform(gram)
     k_means = KMeans(len(types), n_init=10, random_state=rng.integers(2**31))
     predicted, axes = _discriminate(points, codes, rng)
     samples = {
