@@ -1,10 +1,12 @@
-"""Time `read_bulk` against `pandas.read_csv` at its defaults, on 20,000 genes x 1,000 samples.
+"""Time `read_bulk` against `pandas.read_csv` on 20,000 genes x 1,000 samples, and weigh it on 20,000 samples.
 
-python benchmarks/reading.py [--folder DIR] [--repeats N] [KIND ...]
+python -m benchmarks.reading [--folder DIR] [--repeats N] [KIND ...]
 """
 
 import argparse
 import logging
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,10 +23,20 @@ N_GENES, N_SAMPLES = 20_000, 1_000
 KINDS = {"counts": ("counts.csv", 0), "tpm": ("tpm.csv", 3), "digits": ("digits.csv", 12), "gzip": ("counts.csv.gz", 0)}
 
 
-def write(path, decimals):
+# The growth of the peak of resident memory while reading, over the size of the values. Linux only.
+MEMORY = """
+import re, sys, pathlib, scdeconv as sd
+def peak(): return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+read, before = sd.io.read_bulk, peak()
+size = read(sys.argv[1]).X.nbytes
+print(f"20,000 samples, {size / 1e6:.0f} MB of values: memory grew by {(peak() - before) / size:.2f} times that.")
+"""
+
+
+def write(path, decimals, n_genes=N_GENES, n_samples=N_SAMPLES):
     rng = np.random.default_rng(0)
-    values = (rng.lognormal(3, 2.5, N_GENES) * rng.gamma(5, 0.2, (N_SAMPLES, N_GENES))).round(decimals)
-    columns = {"gene": [f"ENSG{i:011}" for i in range(N_GENES)]} | {f"S{i}": row for i, row in enumerate(values)}
+    values = (rng.lognormal(3, 2.5, n_genes) * rng.gamma(5, 0.2, (n_samples, n_genes))).round(decimals)
+    columns = {"gene": [f"ENSG{i:011}" for i in range(n_genes)]} | {f"S{i}": row for i, row in enumerate(values)}
     with pa.output_stream(path) as file:
         csv.write_csv(pa.table(columns), file, csv.WriteOptions(quoting_style="none"))
 
@@ -61,6 +73,8 @@ def main():
                 write(path, decimals)
             ours, theirs = compare(path, options.repeats)
             print(f"| {name} | {path.stat().st_size / 1e6:.0f} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
+        write(path := Path(scratch, "wide.csv"), 0, n_genes=5_000, n_samples=20_000)
+        subprocess.run([sys.executable, "-c", MEMORY, path], check=True)
 
 
 if __name__ == "__main__":

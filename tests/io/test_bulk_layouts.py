@@ -176,6 +176,12 @@ def test_gzip_xlsx_and_turned_h5ad(counts, tmp_path):
         assert_holds(read_bulk(tmp_path / name), counts)
 
 
+def test_a_wide_table_is_saved_in_blocks_and_comes_back_whole(counts, save, tmp_path):
+    wide = pd.DataFrame(np.random.default_rng(0).integers(5000, size=(12, 300)), counts.index).add_prefix("s")
+    write_h5ad(read_bulk(save(wide.to_csv())), tmp_path / "wide.h5ad")
+    assert_holds(read_bulk(tmp_path / "wide.h5ad"), wide)
+
+
 def test_two_worksheets_need_a_choice(counts, tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         counts.to_excel(book, sheet_name="raw")

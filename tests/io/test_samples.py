@@ -150,6 +150,14 @@ def test_a_sample_that_lacks_the_chosen_measure_is_named(save):
     assert_holds(read_bulk(save(table.add_suffix("_FPKM").to_csv()), samples=sheet_of(table)), table)
 
 
+def test_a_second_measure_beside_the_listed_samples_goes_with_a_warning(save):
+    table = cohort(np.random.default_rng(9))
+    with pytest.warns(ScdeconvWarning, match="'S0_CPM'"):
+        assert_holds(
+            read_bulk(save(table.join((table / 2).add_suffix("_CPM")).to_csv()), samples=sheet_of(table)), table
+        )
+
+
 def test_htseqs_attributes_are_no_samples(save):
     rows = "".join(f"ENSG{i:011}\tG{i}\t{i % 9 + 1}\t{3 * i}\n" for i in range(40))
     bulk = read_bulk(save(f"{rows}__no_feature\t\t\t40\n__ambiguous\t\t\t7\n", "liver.tsv"))
@@ -163,6 +171,11 @@ def test_a_long_table_is_refused_whatever_its_columns_are_called(order, patients
     long = counts.set_axis(patients, axis=1).rename_axis(index="transcript", columns="who").stack().rename("count")
     with pytest.raises(InputError, match="Pivot"):
         read_bulk(save(long.reset_index()[[*order, "count"]].assign(time=5).to_csv(index=False)), measure=measure)
+
+
+def test_a_screen_with_a_column_of_knocked_out_genes_is_not_long(counts, save):
+    table = pd.concat([counts, counts + 1], axis=1).set_axis([f"S{i}" for i in range(6)], axis=1)
+    assert_holds(read_bulk(save(table.T.assign(target=["MYC", "KRAS"] * 3, day=list("aabbcc")).to_csv())), table)
 
 
 def test_fractions_keep_every_name(saved):

@@ -8,7 +8,7 @@ import pytest
 
 from scdeconv import InputError
 from scdeconv._tables import rows
-from scdeconv.io import read_bulk, read_signature
+from scdeconv.io import _text, read_bulk, read_signature
 
 SAVED = {
     "tabs": lambda t: t.to_csv(sep="\t"),
@@ -86,6 +86,13 @@ def test_unreadable_files_are_refused(tmp_path, counts):
             read_bulk(tmp_path / name)
 
 
+def test_thousands_among_a_worksheets_numbers_are_not_taken_for_decimals(tmp_path):
+    pd.DataFrame({"a": [856, "1.234"]}, ["CD4", "LYZ"]).to_excel(tmp_path / "a.xlsx", index_label="gene")
+    with pytest.raises(InputError, match="decimal="):
+        read_bulk(tmp_path / "a.xlsx")
+    assert read_bulk(tmp_path / "a.xlsx", decimal=",").X.tolist() == [[856, 1234]]
+
+
 def test_names_stay_text_and_gaps_stay_missing(save):
     bulk = read_bulk(save("gene,007,NA\nNA,1,\n007,NA,2\n1-Mar,null,3\n"))
     assert (list(bulk.obs_names), list(bulk.var_names)) == (["007", "NA"], ["NA", "007", "1-Mar"])
@@ -100,6 +107,7 @@ def test_a_sample_is_not_taken_for_a_comment_or_a_coordinate(save):
 
 def test_chunks_add_up_and_a_late_fault_is_named(save, monkeypatch):
     monkeypatch.setattr(rows, "_BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(_text, "_VALUES_PER_SLAB", 100)
     table = pd.DataFrame(np.random.default_rng(0).random((700, 2)), [f"gene{i}" for i in range(700)], ["a", "b"])
     np.testing.assert_allclose(read_bulk(save(table.to_csv())).X, table.T)
     for row in (550, 599, 600, 601, 699):

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy import sparse
 from scipy.io import mmwrite
 
-from scdeconv import InputError
+from scdeconv import InputError, ScdeconvWarning
 from scdeconv.io import read_bulk, read_reference, read_visium, write_h5ad
 
 COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
@@ -111,7 +111,9 @@ def test_geos_loose_files_are_sorted_into_slides(tmp_path):
         files = counts | spatial_files(slide, f"{name}_", "tissue_positions_list.csv")
         write(tmp_path / "series", files, packed=True)
         assert_holds(read_visium(write(tmp_path / name, files, packed=True)), slide, name)
-    found = read_visium(tmp_path / "series")
+    write(tmp_path / "series", matrix_files(make_slide(), "GSM4_cells_"))
+    with pytest.warns(ScdeconvWarning, match="no positions for 'GSM4_cells_matrix.mtx'"):
+        found = read_visium(tmp_path / "series")
     for name, slide in slides.items():
         assert_holds(found, slide, name)
 

@@ -31,7 +31,7 @@ _COINED_BESIDE_PLACE = "start|end|stop|width|length|score|phase|frame"
 # Words that programs write, and a person might
 _COMMON = (
     rf"{ID_COLUMNS.pattern}|{_PLACE}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
-    r"|.*(log2?(fc|ratio)|foldchange|[pq]val(?!b)|padj).*|.+vs.+(fdr|fc)|(fdr|fc).+vs.+"
+    r"|.*(log2?(fc|ratio)|foldchange|[pq]val(?!b|ef)|padj).*|.+vs.+(fdr|fc)|(fdr|fc).+vs.+"
 )
 _COMMON_BESIDE_PLACE = "pos|position|from|to|left|right|tss|size|len|gc|level"
 # Words that describe genes in some tables and name samples in others
@@ -46,7 +46,8 @@ _like_number = re.compile(r"\W{0,2}\d[\d\s.,'\u2019]*([eE][-+]?\d+)?\s?[^\s\d]{0
 def header_kinds(header: list[str]) -> np.ndarray:
     """Say how strongly each header speaks against a sample: "coined", "common", "hinted", or "" for not at all."""
     names = [plain_header(name)[:80] for name in header]
-    forms = {"coined": _COINED, "common": _COMMON, "hinted": _HINTED + "|end" * ("start" in names)}
+    forms = {"coined": _COINED, "common": _COMMON, "hinted": _HINTED}
+    forms["hinted"] += "|end" * ("start" in names) + "|t|b|f|lr" * ("logfc" in names)  # limma's and edgeR's statistics
     has = {part: any(map(re.compile(f"{_PART}?{part}(position)?(bp)?").fullmatch, names)) for part in (_PLACE, "start")}
     forms["coined"] += f"|{_PLACE}|{_COINED_BESIDE_PLACE}" * all(has.values())
     forms["common"] += f"|{_COMMON_BESIDE_PLACE}" * any(has.values())

@@ -14,7 +14,7 @@ from scdeconv._messages import InputError, listed
 from scdeconv.io._annotation import gene_table, typed
 from scdeconv.io._columns import GENE_COLUMN, SUMMARY
 from scdeconv.io._layouts import PLAIN, Layout, find_layout, geo_samples, orient
-from scdeconv.io._measures import MEASURES, STRANDS, pick_measure, split_measures, unit_of
+from scdeconv.io._measures import STRANDS, are_measures, pick_measure, split_measures, unit_of
 from scdeconv.io._samples import only_samples
 from scdeconv.io._table import Options, Table, dense
 
@@ -25,8 +25,8 @@ _FILE_ENDING = re.compile(
     re.IGNORECASE,
 )
 # HTSeq's and STAR's counts of the reads that fell in no gene
-_UNASSIGNED = r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)|N_(un|mu|no|am)[a-zF]{6,}"
-_MOST_COLUMNS_IF_LONG = 100
+_UNASSIGNED = r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+_UNASSIGNED += r"|N_(unmapped|multimapping|noFeature|ambiguous)"
 
 
 def sample_name(path: Path) -> str:
@@ -39,10 +39,10 @@ def to_anndata(table: Table, options: Options) -> AnnData:
     """Arrange a table as samples x genes. The samples' names may still repeat."""
     layout = find_layout(table)
     if _is_long(table):
-        raise InputError(f"{table.path} has a row for each gene in each sample. Pivot it, to give each a column.")
+        raise InputError(f"{table.path} has a row for each gene in each sample. Pivot it to genes x samples.")
     table = _name_samples(table, layout)
     orientation = orient(table, options.orientation) if layout is PLAIN and any(table.header) else "genes_in_rows"
-    table = only_genes(table if orientation == "genes_in_rows" else table.turned())
+    table = without_totals(table if orientation == "genes_in_rows" else table.turned())
     table, measure = _one_measure(table, layout, options)
 
     var = gene_table(table.rows, table.decimal).rename_axis("transcript_id" if layout.transcripts else None)
@@ -54,35 +54,38 @@ def to_anndata(table: Table, options: Options) -> AnnData:
         return AnnData(table.values.T, obs, var, uns={"read": {key: text for key, text in record.items() if text}})
 
 
-def only_genes(table: Table) -> Table:
-    """Drop the rows of unassigned reads, and a row called Total that no gene exceeds."""
+def without_totals(table: Table) -> Table:
+    """Drop the rows of unassigned reads, and a row called Total that no other exceeds."""
     names = table.rows.index.astype("string[pyarrow]")
-    is_gene = ~names.str.fullmatch(f"(?:{_UNASSIGNED})").to_numpy(bool)
+    is_kept = ~names.str.fullmatch(f"(?:{_UNASSIGNED})").to_numpy(bool)
     for row in np.flatnonzero(names.str.contains("total|sum", case=False).to_numpy(bool)):
         if SUMMARY.fullmatch(plain_header(names[row])):
             some = np.nan_to_num(dense(table.values[:, :20]))
-            is_gene[row] = (some[row] < some[is_gene].max(axis=0)).any()
-    if not is_gene.any() or all(np.isnan(dense(table.values[:, [i]])).all() for i in range(len(table.columns))):
+            is_kept[row] = (some[row] < some[is_kept].max(axis=0)).any()
+    if not is_kept.any() or all(np.isnan(dense(table.values[:, [i]])).all() for i in range(len(table.columns))):
         raise InputError(f"No row of {table.path} has a value. Check that the file is whole.")
-    return table if is_gene.all() else table.turned().with_columns(is_gene).turned()
+    return table if is_kept.all() else table.turned().with_columns(is_kept).turned()
 
 
 def _is_long(table: Table) -> bool:
     """Tell a table whose genes come again for each value of another column. They would be summed as repeats."""
-    if len(table.header) > _MOST_COLUMNS_IF_LONG:
-        return False
     text = [(table.corner, table.rows.index), *table.rows.items()]
     for title, cells in text:
         genes, names = pd.factorize(cells)
-        if 1 < len(names) <= len(genes) / 2 and (
-            GENE_COLUMN.fullmatch(plain_header(title)) or gene_likeness(names) > 0.3
-        ):
-            for other in [*(cells for _, cells in text), *dense(table.values).T]:
+        if 1 < len(names) <= len(genes) / 2 and _are_genes(title, names, table.columns.index):
+            for other in [*(cells for _, cells in text), *dense(table.values[:, :30]).T]:
                 samples, labels = pd.factorize(other, use_na_sentinel=False)
                 n_pairs = len(pd.unique(genes * len(labels) + samples))
-                if len(labels) <= len(genes) / 2 and n_pairs >= max(0.9 * len(genes), 0.6 * len(names) * len(labels)):
+                if len(labels) <= len(genes) / 2 and n_pairs >= max(0.9 * len(genes), 0.3 * len(names) * len(labels)):
                     return True
     return False
+
+
+def _are_genes(title: str, names: pd.Index, headers: pd.Index) -> bool:
+    """Where the headers are genes, a column of genes says which was knocked out in each sample."""
+    return (
+        bool(GENE_COLUMN.fullmatch(plain_header(title)) or gene_likeness(names) > 0.3) and gene_likeness(headers) <= 0.5
+    )
 
 
 def _name_samples(table: Table, layout: Layout) -> Table:
@@ -121,7 +124,7 @@ def _one_measure(table: Table, layout: Layout, options: Options) -> tuple[Table,
             raise InputError(f"measure= picks one of several measures, and {table.path} has one. Leave it out.")
         if layout.name == "GCT" or not any(table.header):  # where the format says that all are samples
             return table, None
-        return only_samples(table, options, np.array([plain_header(name) in MEASURES for name in headers])), None
+        return only_samples(table, options, are_measures(headers)), None
     measure = pick_measure([name for _, name in pairs if name], options.measure, table.path)
     chosen = {sample for sample, name in pairs if name == measure}
     is_chosen = np.array([name == measure for _, name in pairs])

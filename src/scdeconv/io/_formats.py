@@ -19,7 +19,8 @@ from scdeconv.io._cell_ranger import read_folder, read_h5
 from scdeconv.io._r_objects import read_r_object
 from scdeconv.io._r_values import is_r_file
 from scdeconv.io._stores import is_store
-from scdeconv.io._table import Options, Table, read_table
+from scdeconv.io._table import Options, Table
+from scdeconv.io._text import read_table
 
 _VALUES_PER_BLOCK = 8_000_000
 

@@ -11,11 +11,12 @@ from scdeconv._genes import plain_header
 from scdeconv._messages import InputError, listed, logger
 from scdeconv.io._annotation import as_spreadsheet_text, check_names
 from scdeconv.io._atomic import AnyPath, atomic_write
+from scdeconv.io._expression import without_totals
 from scdeconv.io._formats import read_file
 from scdeconv.io._samples import are_summaries
 from scdeconv.io._table import Options, Table
 
-_CIBERSORTS_OWN = re.compile(r"(pearson)?correlation|rmse|absolutescore.*")
+_NO_TYPE = re.compile(r"(pearson)?correlation|rmse|absolutescore.*|id|index|unnamed\d+")  # of CIBERSORT and pandas
 
 
 def read_fractions(
@@ -26,8 +27,8 @@ def read_fractions(
     Parameters
     ----------
     path
-        A text table, an xlsx workbook or an R file. Columns of text, CIBERSORT's columns about the fit, and a row or
-        column that is the total or mean of the others are left out.
+        A text table, an xlsx workbook or an R file. Columns of text, CIBERSORT's columns about the fit, and totals are
+        left out.
     decimal, sheet
         As in :func:`read_bulk`.
 
@@ -46,8 +47,8 @@ def read_fractions(
     table = read_file(Path(path), Options(decimal=decimal, sheet=sheet))
     if not isinstance(table, Table) or not any(table.header):
         raise InputError(f"{path} is no table with a header. It needs a first row that names the cell types.")
-    is_type = np.array([not _CIBERSORTS_OWN.fullmatch(plain_header(name)) for name in table.columns.index])
-    table = table.set_aside(~is_type | are_summaries(table, is_type)).turned()
+    is_other = np.array([bool(_NO_TYPE.fullmatch(plain_header(name))) for name in table.columns.index])
+    table = without_totals(table.set_aside(is_other).turned())
     table = table.with_columns(~are_summaries(table, True)).turned()
     check_names(table.rows.index, "sample", path)
     check_names(table.columns.index, "cell type", path)

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from scdeconv._genes import plain_header
 from scdeconv._messages import InputError, listed
 from scdeconv.io._table import Options, Table
@@ -61,6 +63,15 @@ def split_measures(table: Table, options: Options, *, one_sample: bool) -> list[
         if has_several or (is_asked and any(measure for _, measure in pairs)):
             return pairs
     return None
+
+
+def are_measures(headers: list[str]) -> np.ndarray:
+    """Tell the headers among samples that name a measure, alone or of one of the others: `TPM`, or `S1_TPM` by `S1`."""
+    samples = set(headers)
+    pairs = zip(headers, map(_split_header, headers), strict=True)
+    return np.array(
+        [plain_header(name) in MEASURES or (sample != name and sample in samples) for name, (sample, _) in pairs]
+    )
 
 
 def _split_header(name: str) -> tuple[str, str]:

@@ -13,12 +13,13 @@ from pyarrow import csv
 from scipy import sparse
 
 from scdeconv._genes import as_text
-from scdeconv._messages import InputError, listed
+from scdeconv._messages import InputError, listed, logger
 from scdeconv._slots import safe_names
 from scdeconv.io._annotation import storable
 from scdeconv.io._r_slides import add_experiment_slides, add_seurat_slides
 from scdeconv.io._r_values import RMatrix, RValue, read_r
-from scdeconv.io._table import Options, Table, read_table
+from scdeconv.io._table import Options, Table
+from scdeconv.io._text import read_table
 
 _EXPORT = (
     "In R, keep the counts of some cells, and their labels:\n"
@@ -58,9 +59,12 @@ def _choose(what: str, candidates: dict[str, Any], asked: list[str], defined: st
     """Take the candidate that was asked for, which leaves `asked`, or the one that the format defines, or ask."""
     if asked and asked[0] in candidates:
         return candidates[asked.pop(0)]
-    if len(candidates) == 1 or (defined in candidates and not asked):
-        return candidates.get(str(defined)) or next(iter(candidates.values()))
-    raise InputError(f"Set sheet= to the {what} to read: {listed(candidates, 30)}.")
+    if len(candidates) == 1:
+        return next(iter(candidates.values()))
+    if defined is None or asked:
+        raise InputError(f"Set sheet= to the {what} to read: {listed(candidates, 30)}.")
+    logger.info(f"Reading the {what} {defined!r}. sheet= takes any of {listed(candidates)}.")
+    return candidates[defined]
 
 
 def _measured(assays: dict[str, RValue], active: str) -> str | None:

@@ -17,10 +17,12 @@ def add_seurat_slides(adata: AnnData, seurat: RValue) -> AnnData:
         if not (is_new := np.isnan(positions[:, 0]) & ~np.isnan(found[:, 0])).any():
             continue
         positions[is_new], slides[is_new] = found[is_new], name
-        if (picture := image.get("image")) and (factors := image.get("scale.factors")):
+        if (picture := image.get("image")) and (factors := image.get("scale.factors")) and len(picture.vector()) > 1:
             pixels = picture.vector().reshape(picture["dim"].vector(), order="F")
             size = "lowres" if max(pixels.shape) <= _WIDEST_LOWRES else "hires"
-            _add_picture(adata, name, size, (255 * pixels).round().astype(np.uint8), factors[size].vector()[0])
+            _add_picture(
+                adata, name, size, (255 * pixels.clip(0, 1)).round().astype(np.uint8), factors[size].vector()[0]
+            )
     if any(slides):
         adata.obsm["spatial"], adata.obs["library_id"] = positions, pd.Categorical(slides)
     return adata
@@ -28,7 +30,7 @@ def add_seurat_slides(adata: AnnData, seurat: RValue) -> AnnData:
 
 def add_experiment_slides(adata: AnnData, experiment: RValue) -> AnnData:
     """Take a SpatialExperiment's `spatialCoords`, `sample_id` and the pictures that are in the file."""
-    if not (coordinates := experiment.get("int_colData", "spatialCoords")):
+    if not (coordinates := experiment.get("int_colData", "spatialCoords")) or not len(coordinates.vector()):
         return adata
     positions, _, axes = coordinates.matrix()
     adata.obsm["spatial"] = positions[:, [1, 0] if axes is not None and "row" in axes[0] else [0, 1]].astype(float)
@@ -36,8 +38,9 @@ def add_experiment_slides(adata: AnnData, experiment: RValue) -> AnnData:
     if (images := experiment.get("int_metadata", "imgData")) and images.get("data"):
         for row, (_, image) in zip(images.frame().itertuples(), images["data"].items(), strict=True):
             # A raster has a colour such as #RRGGBB for each pixel, row after row.
-            if (raster := image.get("image")) and all(colour[0] == "#" for colour in raster.vector()):
-                pixels = np.frombuffer(bytes.fromhex("".join(colour[1:7] for colour in raster.vector())), np.uint8)
+            colours = raster.vector() if (raster := image.get("image")) and raster.classes == ["raster"] else [""]
+            if raster and all(str(colour).startswith("#") for colour in colours):
+                pixels = np.frombuffer(bytes.fromhex("".join(colour[1:7] for colour in colours)), np.uint8)
                 _add_picture(
                     adata, row.sample_id, row.image_id, pixels.reshape(*raster["dim"].vector(), 3), row.scaleFactor
                 )

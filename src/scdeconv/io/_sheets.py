@@ -18,8 +18,10 @@ from scdeconv.io._annotation import check_names, column_names, from_spreadsheet_
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._columns import names_rows
 from scdeconv.io._r_values import is_r_file, read_r
+from scdeconv.io._table import nothing_listed
 
-Sheet: TypeAlias = AnyPath | pd.DataFrame | pd.Series
+Frame: TypeAlias = pd.DataFrame | pd.Series
+Sheet: TypeAlias = AnyPath | Frame
 
 _BARCODE = re.compile(r"[ACGT]{8,}(?:[-_+.]?[ACGT]{8,})*")
 _AFFIXES = re.compile(r"^.*[_:#](?=\D)|[-.]1$")
@@ -27,21 +29,17 @@ _AFFIXES = re.compile(r"^.*[_:#](?=\D)|[-.]1$")
 
 def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
     """Return a test of which of some names are in the sheet's column of names."""
-    if isinstance(sheet := _loaded(sheet), pd.DataFrame | pd.Series):
-        columns = [["", *cells] for _, cells in _with_index(sheet).items()]
-    else:
-        header, rows, _ = ([], [], "") if sheet is None else read_cells(sheet, bool, _is_header)
-        columns = [
-            list(map(from_spreadsheet_text, cells)) for cells in zip(*[header] * any(header), *rows, strict=True)
-        ]
-    # The first cell is a header, unless those under it show that this is the column of names and it is no title.
-    spelt = [(cells[0], set(cells[1:])) for cells in _as_r_spells(*map(_comparable, columns))]
+    if sheet is None:
+        return nothing_listed
+    table = _with_index(sheet) if isinstance(sheet := _loaded(sheet), Frame) else _read_sheet(sheet, [])[0]
+    columns = [_as_r_spells(_comparable([title, *cells]))[0] for title, cells in table.items()] or [[""]]
+    titled = [(title, set(cells) - {""}) for title, *cells in columns]
 
     def is_listed(names: Sequence[str]) -> np.ndarray:
-        (names,) = _as_r_spells(_comparable(names)) if spelt else (names,)
-        first, cells = max(spelt, key=lambda column: len(column[1].intersection(names)), default=("", set()))
-        cells = cells if names_rows(first) or cells.isdisjoint(names) else cells | {first}
-        return np.array([name in cells and name != "" for name in names], dtype=bool)
+        (names,) = _as_r_spells(_comparable(names))
+        title, cells = max(titled, key=lambda column: len(column[1].intersection(names)))
+        is_sample = not names_rows(title) and not cells.isdisjoint(names)  # in a sheet without a header
+        return np.array([name in cells or (is_sample and name == title) for name in names], dtype=bool)
 
     return is_listed
 
@@ -49,7 +47,7 @@ def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
 def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | None = None) -> tuple[pd.DataFrame, list]:
     """Return the sheet's other columns in the order of `obs`, joined by name, and the names that it lacks."""
     keys = [_comparable(obs.index), *([_comparable(obs["file"])] if "file" in obs else [])]
-    if isinstance(sheet := _loaded(sheet), pd.DataFrame | pd.Series):
+    if isinstance(sheet := _loaded(sheet), Frame):
         candidates = _with_index(sheet)
         table = candidates if sheet.index.name or isinstance(sheet.index, pd.RangeIndex) else candidates.iloc[:, 1:]
     else:
@@ -75,7 +73,7 @@ def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | No
     rows = pd.Series(np.arange(len(cells)), index=pd.Index(cells, dtype=object))
     rows = rows[rows.index.isin(pd.Index(names, dtype=object))]
     check_names(rows.index, "sample or cell", f"{argument}=")
-    if not isinstance(sheet, pd.DataFrame | pd.Series):  # spare rows, such as one of units, have no say in the types
+    if not isinstance(sheet, Frame):  # spare rows, such as one of units, have no say in the types
         table = _typed_sheet(candidates.drop(columns=column).iloc[rows.to_numpy()], separator, decimal, sheet)
     rows = rows.reindex(names, fill_value=-1)
     joined = table.drop(columns=column, errors="ignore").reindex(rows.to_numpy()).set_axis(obs.index)
@@ -101,25 +99,20 @@ def read_classes(path: AnyPath, n_columns: int) -> pd.Categorical | None:
     return pd.Categorical([rows[column.argmax()][0] if column.any() else None for column in member.T])
 
 
-def _loaded(sheet: Sheet | None) -> Sheet | None:
+def _loaded(sheet: Sheet) -> Sheet:
     """Read a data frame or a named vector from an R file. Leave anything else as it is."""
-    if isinstance(sheet, pd.DataFrame | pd.Series | None) or not is_r_file(sheet):
+    if isinstance(sheet, Frame) or not is_r_file(sheet):
         return sheet
     found = [value for value in read_r(sheet).values() if value.is_frame or value.classes[0] in ("factor", "vector")]
     if len(found) != 1:
         raise InputError(f"{sheet} should hold one data frame or named vector. In R, save that alone with saveRDS.")
-    return (
-        found[0].frame() if found[0].is_frame else pd.Series(found[0].vector(), found[0].names("names"), name="label")
-    )
+    (value,) = found
+    return value.frame() if value.is_frame else pd.Series(value.vector(), value.names("names"), name="label")
 
 
-def _with_index(sheet: pd.DataFrame | pd.Series) -> pd.DataFrame:
+def _with_index(sheet: Frame) -> pd.DataFrame:
     table = pd.DataFrame(sheet).reset_index(drop=isinstance(sheet.index, pd.RangeIndex), allow_duplicates=True)
     return table.set_axis(safe_names(table.columns), axis=1)
-
-
-def _is_header(row: list[str]) -> bool:
-    return any(map(names_rows, row))
 
 
 def _comparable(names: Iterable[object]) -> list[str]:
@@ -163,7 +156,7 @@ def _read_sheet(path: AnyPath, names: list[str]) -> tuple[pd.DataFrame, str]:
     def has_name(row: list[str]) -> bool:
         return not known.isdisjoint(_comparable(row)) or any(map(_BARCODE.search, row))
 
-    header, rows, separator = read_cells(path, has_name, lambda row: _is_header(row) and not has_name(row))
+    header, rows, separator = read_cells(path, has_name, lambda row: any(map(names_rows, row)) and not has_name(row))
     titles = column_names([name or f"column_{i + 1}" for i, name in enumerate(header)])
     table = pd.DataFrame(rows, columns=titles, dtype=object)
     table = table.loc[:, [bool(name) or any(cells) for name, (_, cells) in zip(header, table.items(), strict=True)]]

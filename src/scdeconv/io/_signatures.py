@@ -15,7 +15,7 @@ from scdeconv._signature import MAX_TYPES, assemble, for_tissue, is_signature
 from scdeconv._slots import SIGNATURE
 from scdeconv.io._annotation import check_names, gene_table
 from scdeconv.io._atomic import AnyPath
-from scdeconv.io._expression import only_genes
+from scdeconv.io._expression import without_totals
 from scdeconv.io._formats import read_file
 from scdeconv.io._fractions import write_text_table
 from scdeconv.io._layouts import genes_in_rows
@@ -60,7 +60,7 @@ def read_signature(
         raise InputError(f"{path} holds cells or samples, not a signature. Run sd.tl.build_signature on it first.")
     if not any(table.header):
         raise InputError(f"{path} has no header. Add a first row that names the cell types.")
-    table = only_samples(only_genes(_genes_down(table)), options)
+    table = only_samples(without_totals(_genes_down(table)), options)
     if len(table.rows.columns):
         logger.info(f"These columns of {path} are not read as values: {listed(table.rows)}.")
     return _from_table(table, scale, file=Path(path).name)

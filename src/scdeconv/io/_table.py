@@ -1,27 +1,23 @@
-"""A table of numbers with named rows and columns, from text. Worksheets and data frames become text first."""
+"""A table of numbers with named rows and columns, and what its user has said about it."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TextIO, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from tqdm import tqdm
 
 from scdeconv._genes import as_text
-from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._tables import MISSING, NUMBER, Rows, Values, trimmed
-from scdeconv.io._annotation import column_names, from_spreadsheet_text
-from scdeconv.io._columns import find_names, header_kinds, names_rows, word_columns
+from scdeconv._messages import InputError, check_choice
 
 Orientation: TypeAlias = Literal["auto", "genes_in_rows", "samples_in_rows"]
 
-MAX_COLUMNS = 2_000_000
-MAX_VALUES = 2_000_000_000
-_VALUES_PER_SLAB = 5_000_000
+
+def nothing_listed(names: Sequence[str]) -> np.ndarray:
+    """Stand in for a sample sheet."""
+    return np.zeros(len(names), dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Options:
     decimal: str | None = None
     sheet: str | None = None
     exclude: Collection[str] = ()
-    listed: Callable[[Sequence[str]], np.ndarray] = lambda names: np.zeros(len(names), dtype=bool)
+    listed: Callable[[Sequence[str]], np.ndarray] = nothing_listed
     is_bulk: bool = False
 
     def __post_init__(self) -> None:
@@ -82,157 +78,3 @@ class Table:
 def dense(values: Any) -> np.ndarray:
     """Return a small part of a table's values as an array."""
     return values.toarray() if sparse.issparse(values) else values
-
-
-def read_table(file: TextIO, path: Path, options: Options, *, as_sparse: bool = False) -> Table:
-    """Read the text of a table."""
-    rows = Rows(file, path).read_head()
-    if rows.width > MAX_COLUMNS:
-        raise InputError(f"{path} has {rows.width:,} columns, and the limit is {MAX_COLUMNS:,}. Save it as h5ad.")
-    if size := _gct_size(rows):
-        rows.read_head(sum(size[3:4]))
-    header, notes, start = _find_header(rows, size)
-    name, is_text = _find_text(header, rows.head[start:], options, path)
-    if size:
-        is_text = np.arange(len(header)) <= max(name, size[2] if len(size) > 2 else 1)
-    if is_text.all():
-        raise InputError(f"{path} has no column of numbers beside its names and annotation. {options.remedy}")
-    blocks = Values(rows, start, header, is_text, options.decimal)
-    texts: list[np.ndarray] = []
-    parts = _gather(blocks, name, options, texts)
-    if as_sparse:
-        values = sparse.vstack([sparse.csr_matrix(part, dtype=float) for part in parts], format="csr")
-    else:
-        values = _stack(parts, int((~is_text).sum()), path)
-    text = pd.DataFrame(np.vstack(texts), columns=np.flatnonzero(is_text), dtype=object)
-
-    about_columns = pd.DataFrame({row[0]: pd.Series(row, dtype=object) for row in notes}, range(len(header)))
-    about_columns = about_columns.fillna("").set_axis(pd.Index(header, dtype=object))[~is_text]
-    about_rows, comments = _annotation(text, header, name), list(rows.comments.values())
-    table = Table(path, values, about_rows, about_columns, header, header[name], blocks.decimal, comments)
-    is_used = about_columns.index != ""
-    is_used[~is_used] = ~np.isnan(dense(values[:, ~is_used])).all(axis=0)
-    if any(header) and len(unnamed := np.flatnonzero(~is_text)[is_used & (about_columns.index == "")]):
-        raise InputError(f"Column {unnamed[0] + 1} of {path} has values and no name. Name it in the header.")
-    if size and size[:2] != (shape := [len(text), int(is_used.sum())]):
-        raise InputError(f"{path} declares {size[:2]} rows and columns, and has {shape}. Check that it is whole.")
-    return table if is_used.all() else table.with_columns(is_used)
-
-
-def _gct_size(rows: Rows) -> list[int]:
-    """Return the numbers of rows and samples that a GCT file declares, and of notes on each."""
-    if not rows.head or not re.fullmatch(r"#1\.[23]", next(iter(rows.comments.values()), [""])[0]):
-        return []
-    return [int(cell) for cell in " ".join(rows.head[0]).split() if cell.isdecimal() and len(cell) < 10]
-
-
-def _find_header(rows: Rows, size: list[int]) -> tuple[list[str], list[list[str]], int]:
-    """Return the header, further rows about the columns, and where in `rows.head` the values start."""
-    head, path = rows.head, rows.path
-    spanning = (row for row in head if len(trimmed(row)) >= rows.width)
-    left = min((next((i for i, cell in enumerate(row) if cell), 0) for row in spanning), default=0)
-    last = head[-1] if head else []
-
-    def has_numbers(row: list[str]) -> bool:
-        return any(map(NUMBER.fullmatch, row[left + 1 :]))
-
-    def is_values(row: list[str]) -> bool:
-        """Numbers may name samples too: under an empty corner, or beside a word that stands above numbers."""
-        cells = [
-            cell for cell, below in zip(row[left + 1 :], last[left + 1 :], strict=False) if NUMBER.fullmatch(below)
-        ]
-        words = any(cell not in MISSING and not NUMBER.fullmatch(cell) for cell in cells)
-        return any(row[left : left + 1]) and has_numbers(row) and not words
-
-    if size:
-        above, start = head[1:2], 2 + (size[3] if len(size) > 3 else 0)
-        below = head[2:start]
-    else:
-        above, start = rows.find_header(is_values, lambda row: names_rows(next(filter(None, row), "")))
-        below = []
-        while above and start < len(head) and not has_numbers(head[start]):
-            # Under a single sample, a word is more likely a spoilt value than a note.
-            n_words = sum(cell not in MISSING for cell in head[start][left + 1 :])
-            if n_words < (1 if names_rows(head[start][0]) else 2):
-                break
-            below, start = [*below, head[start]], start + 1
-    if not any(has_numbers(row) or NUMBER.fullmatch("".join(row[:1])) for row in head[start:]):
-        if any(row[0] == "!series_matrix_table_begin" for row in rows.comments.values()):
-            raise InputError(
-                f"The series matrix {path} is empty, as it is for most sequencing studies. "
-                "Their values are in the series' supplementary files."
-            )
-        raise InputError(
-            f"{path} has no rows of a name and numbers at its start. "
-            "It needs names in its first column, a header row, and tabs, commas or semicolons between the cells."
-        )
-    # Of several header rows, the samples are in the one that tells most columns apart.
-    block = [*above[::-1], *below]
-    best = [] if not block else block[0] if size else max(block, key=lambda row: len(set(row[left + 1 :]) - {""}))
-    header = list(map(from_spreadsheet_text, rows.padded(best, start)))
-    is_shifted = len(header) == rows.width > 2 and not header[0] and best is not head[start - 1]
-    if is_shifted and names_rows(header[1]) and word_columns(head[start:]) & {0, 1} == {0}:
-        raise InputError(f"The header row of {path}, {listed(header[1:])}, lacks a column's name. Name them all.")
-    return header, [row for row in block if row is not best], start
-
-
-def _find_text(header: list[str], head: list[list[str]], options: Options, path: Path) -> tuple[int, np.ndarray]:
-    """Return the column of names, and which columns to read as text."""
-    words, titles = {column for column in word_columns(head) if column < len(header)}, pd.Index(header)
-    name, has_row_numbers = find_names(header, head, words)
-    if header[name] and header.count(header[name]) > 1:
-        raise InputError(f"Several columns of {path} are called {header[name]!r}. Rename all but one.")
-    # Annotation that starts with numbers may go on with words, as the chromosomes do.
-    is_text = np.isin(header_kinds(header), ["coined", "common"]) | np.isin(np.arange(len(header)), list(words))
-    is_text = (is_text & ~(options.listed(header) & ~titles.duplicated(keep=False))) | titles.isin(options.exclude)
-    is_text[name] = True
-    if has_row_numbers:
-        is_text[0], header[0] = True, ""
-    column_names(titles[is_text])  # refuses too many
-    return name, is_text
-
-
-def _gather(blocks: Values, name: int, options: Options, texts: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Yield each block's numbers and add its text to `texts`, less the empty rows."""
-    numeric = np.flatnonzero(~blocks.is_text)
-    for cells, numbers, spoilt in tqdm(blocks, "Reading", unit=" blocks", delay=2, leave=False, disable=None):
-        text, values = (
-            np.array(cells, dtype=object).reshape(-1, blocks.is_text.sum()),
-            numbers.reshape(-1, len(numeric)),
-        )
-        names = text[:, blocks.is_text[:name].sum()]
-        if spoilt:
-            row, at = np.argwhere(np.isinf(values))[0]
-            remedy = "set decimal= to the file's decimal mark" if NUMBER.fullmatch(spoilt) else "write NA for a gap"
-            raise InputError(
-                f"In {blocks.rows.path}, row {names[row][:40]!r} has {spoilt[:40]!r} in column "
-                f"{blocks.header[numeric[at]] or int(numeric[at]) + 1!r}, which is not a finite number. "
-                f"Correct it, or {remedy}.{' If the column is no sample, name it in exclude=.' * options.is_bulk}"
-            )
-        is_filled = slice(None) if all(names) else (names != "") | ~np.isnan(values).all(axis=1)
-        texts.append(text[is_filled])
-        yield values[is_filled]
-
-
-def _stack(blocks: Iterable[np.ndarray], width: int, path: Path) -> np.ndarray:
-    """Stack rows whose number is not known ahead. Each slab is freed once copied, so the table is in memory once."""
-    slabs, end = [np.empty((0, width))], 0
-    for block in blocks:
-        if end + len(block) > len(slabs[-1]):
-            slabs[-1:], end = [slabs[-1][:end], np.empty((len(block) + _VALUES_PER_SLAB // width, width))], 0
-            if len(slabs) * _VALUES_PER_SLAB > MAX_VALUES:
-                raise InputError(f"{path} has over {MAX_VALUES:,} values, which is the limit. Save it as h5ad.")
-        slabs[-1][end : (end := end + len(block))] = block
-    slabs[-1] = slabs[-1][:end]
-    values = np.empty((sum(map(len, slabs)), width))
-    for rows in np.split(values, np.cumsum([len(slab) for slab in slabs[:-1]])):
-        rows[:] = slabs.pop(0)
-    return values
-
-
-def _annotation(text: pd.DataFrame, header: list[str], name: int) -> pd.DataFrame:
-    names = pd.Index(list(map(from_spreadsheet_text, text.pop(name).tolist())), dtype=object)
-    titles = {column: header[column] if any(header) else "gene_name" for column in text}
-    samples = {title for column, title in enumerate(header) if column not in titles}  # whose notes are of no use
-    kept = [column for column, title in titles.items() if title and title not in samples]
-    return text[kept].rename(columns=titles).set_axis(names)

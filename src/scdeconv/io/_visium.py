@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._messages import InputError, listed, logger
+from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._tables import existing, opener
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._formats import read_file
@@ -26,7 +26,8 @@ from scdeconv.io._table import Options
 _COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
 # Forms of file names, best first. Archives such as GEO put a sample's name before them, and .gz after.
 _POSITIONS = [r"positions\.parquet", r"positions\.csv", r"positions.*\.(csv|parq)", r"(?<!annotated_)cell_segm.*json"]
-_COUNTS = [rf"{kind}.*{end}" for kind in ("filtered", "raw_feature", "") for end in (r"\.h5\b", "_matrix$", r"\.mtx")]
+_COUNTS = [rf"{kind}.*{end}" for kind in ("filtered", "raw_feature") for end in (r"\.h5\b", "_matrix$", r"\.mtx")]
+_COUNTS += [r"\.mtx", r"\.h5\b"]
 _PREFIX = re.compile(r"(.*?)(spatial.)?(tissue_positions|(?<!annotated_)cell_segmentations)")
 _HD_PART = re.compile(r"square_\d+um|segmented_outputs")
 
@@ -134,25 +135,30 @@ def _read_folder(folder: Path, images: bool) -> Iterator[AnnData]:
     above = [
         file for parent in folder.parents[:2] for file in parent.glob("spatial/*_image*") if _HD_PART.match(folder.name)
     ]
+    matrices = [file.name for file in files if re.search(r"matrix\.(h5|mtx)", file.name)]
+    if len(matrices) > 1 and (unplaced := [name for name in matrices if not name.startswith(tuple(prefixes))]):
+        warn(f"{folder} has no positions for {listed(unplaced)}, so these counts are not read.")
     for prefix in prefixes:
         longer = tuple(other for other in prefixes if len(other) > len(prefix))
         own = [file for file in files if file.name.startswith(prefix) and not file.name.startswith(longer)]
         places, name = [own, files * (len(prefixes) == 1), above], prefix.strip("_-. ") or "slide"
-        counts, positions = _find(places, *_COUNTS), _find(places, *_POSITIONS)
-        if counts is None or positions is None:
-            lacks = "filtered_feature_bc_matrix.h5" if counts is None else "spatial/tissue_positions.csv"
-            raise InputError(f"{folder} has no {prefix}{lacks}, nor another form of it. Add it, or unpack its archive.")
-        adata, table = read_file(counts, Options()), _read_positions(positions)
-        assert isinstance(adata, AnnData)
-        if len(absent := adata.obs_names.difference(table.index)):
-            raise InputError(
-                f"{positions} lacks the spots {listed(absent, 3)} of {counts}. Both must come from one run."
-            )
-        table = table.loc[adata.obs_names].rename_axis(None)
-        adata.obs = table.iloc[:, :-2].astype(int).assign(library_id=pd.Categorical([name] * len(table)))
-        adata.obsm["spatial"] = table[["pxl_col_in_fullres", "pxl_row_in_fullres"]].to_numpy()
-        adata.uns["spatial"] = {name: _read_pictures(places, images)}
-        yield adata
+        yield _read_slide(places, name, folder / prefix, images)
+
+
+def _read_slide(places: list[list[Path]], name: str, source: Path, images: bool) -> AnnData:
+    counts, positions = _find(places, *_COUNTS), _find(places, *_POSITIONS)
+    if counts is None or positions is None:
+        lacks = "filtered_feature_bc_matrix.h5" if counts is None else "spatial/tissue_positions.csv"
+        raise InputError(f"{source} has no {lacks}, nor another form of it. Add it, or unpack its archive.")
+    adata, table = read_file(counts, Options()), _read_positions(positions)
+    assert isinstance(adata, AnnData)
+    if len(absent := adata.obs_names.difference(table.index)):
+        raise InputError(f"{positions} lacks the spots {listed(absent, 3)} of {counts}. Both must come from one run.")
+    table = table.loc[adata.obs_names].rename_axis(None)
+    adata.obs = table.iloc[:, :-2].astype(int).assign(library_id=pd.Categorical([name] * len(table)))
+    adata.obsm["spatial"] = table[["pxl_col_in_fullres", "pxl_row_in_fullres"]].to_numpy()
+    adata.uns["spatial"] = {name: _read_pictures(places, images)}
+    return adata
 
 
 def _find(places: list[list[Path]], *forms: str) -> Path | None:
