@@ -124,7 +124,7 @@ def _one_measure(table: Table, layout: Layout, options: Options) -> tuple[Table,
             raise InputError(f"measure= picks one of several measures, and {table.path} has one. Leave it out.")
         if layout.name == "GCT" or not any(table.header):  # where the format says that all are samples
             return table, None
-        return only_samples(table, options, are_measures(headers)), None
+        return only_samples(table, options, are_measures(headers, options)), None
     measure = pick_measure([name for _, name in pairs if name], options.measure, table.path)
     chosen = {sample for sample, name in pairs if name == measure}
     is_chosen = np.array([name == measure for _, name in pairs])

@@ -65,13 +65,10 @@ def split_measures(table: Table, options: Options, *, one_sample: bool) -> list[
     return None
 
 
-def are_measures(headers: list[str]) -> np.ndarray:
-    """Tell the headers among samples that name a measure, alone or of one of the others: `TPM`, or `S1_TPM` by `S1`."""
-    samples = set(headers)
-    pairs = zip(headers, map(_split_header, headers), strict=True)
-    return np.array(
-        [plain_header(name) in MEASURES or (sample != name and sample in samples) for name, (sample, _) in pairs]
-    )
+def are_measures(headers: list[str], options: Options) -> np.ndarray:
+    """Tell the headers among samples that name a measure: `TPM`, or `S1_TPM` where the sample sheet lists `S1`."""
+    of_listed = options.listed([sample if measure else "" for sample, measure in map(_split_header, headers)])
+    return of_listed | [plain_header(name) in MEASURES for name in headers]
 
 
 def _split_header(name: str) -> tuple[str, str]:

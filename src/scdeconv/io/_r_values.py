@@ -104,11 +104,11 @@ class RValue:
         if self.is_frame:
             parts = [pair for part, column in self.items() for pair in column._as_columns(part)]
         elif self._kind == "VEC":
-            cells = [cell.vector() if cell._kind in _VECTORS else () for _, cell in self.items()]
+            cells = [cell.vector() if cell._kind in _VECTORS else [] for _, cell in self.items()]
             return [(name, pd.Series([cell[0] for cell in cells]).to_numpy())] if set(map(len, cells)) == {1} else []
         elif self._kind in _VECTORS and self.is_matrix:
             values, _, titles = self.matrix()
-            parts = list(zip(range(1, values.shape[1] + 1) if titles is None else titles, values.T, strict=True))
+            parts = [(str(i + 1) if titles is None else titles[i], column) for i, column in enumerate(values.T)]
         else:
             return [(name, self.vector())] if self._kind in _VECTORS or self.classes == ["Rle"] else []
         return [(name if len(parts) == 1 else f"{name}.{part}", values) for part, values in parts]

@@ -69,7 +69,7 @@ def read_visium(
     paths = [path] if isinstance(path, str | PathLike) else list(path.values() if isinstance(path, Mapping) else path)
     if not paths:
         raise InputError("path= names no folder. Give the output of Space Ranger.")
-    slides = []
+    slides: list[AnnData] = []
     for at, source in enumerate(map(existing, paths)):
         is_object = source.is_file() or is_store(source)
         found = [_read_object(source, sheet)] if is_object else list(_read_folder(source, images))
