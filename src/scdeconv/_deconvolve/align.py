@@ -294,14 +294,13 @@ def _normalise(
     traits -= traits.mean(axis=0)
     regression = traits @ np.linalg.inv(traits.T @ traits + np.eye(3)) * has_trend
 
+    @np.errstate(invalid="ignore", over="ignore")  # a faulty sample may hold anything
     def read(block: slice) -> tuple[np.ndarray, ...]:
         values = alignment.reader.linear(rows[block])
         shared = alignment.share(values)
-        own, faults, nothing = (
-            np.take(shared, states.genes, axis=1),
-            _find_faults(shared, n_types),
-            np.zeros(len(values)),
-        )
+        own, faults = np.take(shared, states.genes, axis=1), _find_faults(shared, n_types)
+        nothing, total = np.zeros(len(values)), values.sum(axis=1)
+        total[np.isnan(total)] = np.nansum(values[np.isnan(total)], axis=1)
         own[faults > 0] = 0
         level, count = nothing, nothing if measurement.has_background else one_count(own)
         if measurement.has_background:
@@ -312,10 +311,9 @@ def _normalise(
         floor = options.parameters.floor + (count * factor)[:, None]
         ratios = np.nan_to_num(np.log((own[:, even] * factor[:, None] + floor) / (typical[even] + floor)))
         trend = np.clip(ratios - ratios.mean(axis=1, keepdims=True), -2, 2) @ regression
-        return faults, factor, level, count, np.nansum(values, axis=1), trend
+        return faults, factor, level, count, total, trend
 
-    with np.errstate(invalid="ignore", over="ignore"):
-        return _in_blocks(read, len(rows), len(alignment.positions), options.n_jobs, "Reading samples")
+    return _in_blocks(read, len(rows), len(alignment.positions), options.n_jobs, "Reading samples")
 
 
 def _find_faults(samples: np.ndarray, n_types: int) -> np.ndarray:

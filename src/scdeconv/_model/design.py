@@ -18,6 +18,8 @@ LIKENESS_GENES = 600
 FOREIGN_PRIOR = 0.01
 #: A CD8 state that is this much like a CD4 state, but for the gates, is naive.
 NAIVE_LIKENESS = 0.9
+#: The most CD4 states that get a CD8 twin. An atlas has many, and few kinds among them.
+MOST_TWINS = 8
 
 
 class StateFacts(NamedTuple):
@@ -144,6 +146,7 @@ def _cd8_twins(
         np.flatnonzero(facts.is_cd8),
         np.flatnonzero(facts.is_cd4 & np.isnan(facts.abundance) & (parameters.unseen_state > 0)),
     )
+    helpers = helpers[:: -(-len(helpers) // MOST_TWINS) or 1]
     logs, twins = np.log(profiles + 10), profiles[helpers]
     nearest = cytotoxic[[np.argmin((logs[cytotoxic] - logs[helper]) ** 2 @ weights) for helper in helpers]]
     twins[:, roles.cd4 | roles.cd8] = profiles[nearest][:, roles.cd4 | roles.cd8]

@@ -9,10 +9,10 @@ from scdeconv._core.dense import combine, factorise, multiply, substitute, weigh
 from scdeconv._core.jit import kernel
 from scdeconv._model.objective import Design
 from scdeconv._model.parameters import Parameters
-from scdeconv._model.profiles import Samples
+from scdeconv._model.profiles import Samples, best
 
 _MAX_ITERATIONS = 200
-_TOLERANCE = 2e-4
+_TOLERANCE, _ROUGH_TOLERANCE, _LEADING_GENES = 2e-4, 1e-2, 400
 _LEAST_VARIANCE = 1e-6
 
 
@@ -26,27 +26,26 @@ class Fit(NamedTuple):
 
 
 def fit(design: Design, samples: Samples, parameters: Parameters, tolerance: float = _TOLERANCE) -> Fit:
-    """Fit each sample by itself."""
-    n_samples, (n_rows, n_genes), prior = len(samples.values), design.profiles.shape, design.prior
+    """Fit each sample by itself. The genes of most weight lead most of the way, at a fraction of the cost."""
+    n_samples, n_rows, prior = len(samples.values), len(design.profiles), design.prior
     within = np.bincount(prior.group, prior.within)
     expected = prior.within * (prior.between / within)[prior.group]
     weights = np.tile((1 / n_rows + expected / expected.sum()) / 2, (n_samples, 1))
-    variance, information = np.ones(n_samples), np.zeros((n_samples, n_rows, n_rows))
-    converged, tree = (
-        np.zeros(n_samples, dtype=bool),
-        (prior.within, prior.group, within - prior.between, prior.penalty),
-    )
-    constants = (
-        parameters.skew,
-        parameters.degrees_of_freedom,
-        parameters.usual_variance,
-        prior.between.sum(),
-        tolerance,
-    )
-    scratch = *np.empty((4, n_genes)), *np.empty((4, n_rows)), np.empty((n_rows, n_rows))
-    arrays = map(np.ascontiguousarray, (*design[:3], *tree, *samples))
-    _fit(*arrays, *map(float, constants), weights, variance, information, converged, *scratch)
-    return Fit(weights, variance, information, converged)
+    found = Fit(weights, np.ones(n_samples), np.zeros((n_samples, n_rows, n_rows)), np.zeros(n_samples, dtype=bool))
+    tree = prior.within, prior.group, within - prior.between, prior.penalty
+    constants = parameters.skew, parameters.degrees_of_freedom, parameters.usual_variance, prior.between.sum()
+
+    def descend(genes: np.ndarray | slice, tolerance: float) -> None:
+        by_gene = [table[..., genes] for table in (*design[:3], samples.values, samples.count_scale)]
+        scratch = *np.empty((4, len(by_gene[2]))), *np.empty((4, n_rows)), np.empty((n_rows, n_rows))
+        arrays = map(np.ascontiguousarray, (*by_gene, *samples[1:4], *tree))
+        found.converged[:] = False
+        _fit(*arrays, *map(float, (*constants, tolerance)), *found, *scratch)
+
+    if len(design.gene_weight) > 2 * _LEADING_GENES:
+        descend(best(design.gene_weight, _LEADING_GENES, np.arange(len(design.gene_weight))), _ROUGH_TOLERANCE)
+    descend(slice(None), tolerance)
+    return found
 
 
 @kernel
@@ -76,15 +75,15 @@ def _fit(
     profiles: np.ndarray,
     profile_variance: np.ndarray,
     gene_weight: np.ndarray,
+    samples: np.ndarray,
+    count_scale: np.ndarray,
+    backgrounds: np.ndarray,
+    floors: np.ndarray,
+    one_counts: np.ndarray,
     within: np.ndarray,
     group: np.ndarray,
     group_excess: np.ndarray,
     penalty: np.ndarray,
-    samples: np.ndarray,
-    backgrounds: np.ndarray,
-    floors: np.ndarray,
-    one_counts: np.ndarray,
-    count_scale: np.ndarray,
     skew: float,
     dof: float,
     usual_variance: float,
@@ -107,7 +106,7 @@ def _fit(
     """`group_excess` is what each group's pseudo-counts within it come to, beyond its own among the groups."""
     n, n_genes = len(within), len(gene_weight)
     for s in range(len(samples)):
-        x, sample, gram, variance, pace = weights[s], samples[s], information[s], 1.0, 1.0
+        x, sample, gram, variance, pace = weights[s], samples[s], information[s], variances[s], 1.0
         background, floor, one_count, gram_variance = backgrounds[s], floors[s], one_counts[s], 1.0
         for k in range(n):
             at_last_gram[k], last_step[k] = 1e9, 0.0
