@@ -65,7 +65,7 @@ def store(
         fit["purity"] = purity = pd.DataFrame(cells[:, is_malignant]).sum(axis=1, min_count=1).to_numpy()
         variance = _result.variance_of_sums(covariances[_slots.COVARIANCE], is_malignant[:, None])[:, 0]
         fit["purity_lower"], fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
-        fit.loc[fit["flags"] & Flag.MAY_BE_NORMAL > 0, "purity_lower"] = 0
+        fit.loc[fit["flags"].to_numpy() & Flag.MAY_BE_NORMAL > 0, "purity_lower"] = 0
     if options.normal is not None:
         fit["normal"] = options.normal
     record = _record(tables, answers) | arguments
