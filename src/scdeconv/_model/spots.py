@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from scdeconv._model.profiles import best
 from scdeconv._model.spots_parameters import SpotParameters
 
 _MOST_STEPS = 400
@@ -69,12 +70,12 @@ def choose_genes(
     average = types.mean(axis=0)
     types /= average
     # The divergence, from even shares, of the types' shares of a gene's counts. With one type, any genes will do.
-    contrast = np.maximum((types * np.log(types)).mean(axis=0), 1e-12)
+    contrast = np.maximum(np.einsum("tg,tg->g", types, np.log(types)) / len(types), 1e-12)
     weights = contrast / (contrast + parameters.half_contrast)
     # A gene must be common on both platforms.
     counts = parameters.common_gene * np.minimum(sums / sums.sum(), average / average.sum())
     merit = weights * contrast * counts / (1 + counts)
-    genes = np.sort(np.argsort(-merit, kind="stable")[: min(parameters.n_genes, np.count_nonzero(merit))])
+    genes = np.sort(best(merit, parameters.n_genes, np.flatnonzero(merit)))
     weights = weights[genes] / (1 + sums[genes] / sums[genes].mean() / parameters.half_abundance)
     return genes, weights / np.average(weights, weights=sums[genes])
 
@@ -90,7 +91,7 @@ def improve_shares(
 ) -> np.ndarray:
     """Take some steps from `shares`, in place, and drop no type. Return each component's counts of each gene."""
     ratios = np.zeros((counts.shape[1], shares.shape[1]))
-    _attribute(counts, mixture, replace(parameters, least_share=0, tolerance=0), n_steps, shares, ratios)
+    _attribute(counts, mixture, replace(parameters, least_share=0), n_steps, shares, ratios)
     return (ratios.T * mixture.normalised()[0] / mixture.weights)[:-1]
 
 

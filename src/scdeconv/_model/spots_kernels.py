@@ -6,6 +6,8 @@ from scdeconv._core.jit import kernel
 
 # A type gets this many steps to show itself before it can be dropped.
 _FIRST_DROP = 3
+# A spot's genes are padded to a multiple of this, since the ends of vector loops would take as long as the rest.
+_LANES = 8
 _NEGLIGIBLE = 1e-30  # smaller numbers would soon be subnormal, which is slow
 
 
@@ -52,22 +54,22 @@ def sum_excess(
     data: np.ndarray,
     indices: np.ndarray,
     indptr: np.ndarray,
+    gene_of: np.ndarray,
     expected: np.ndarray,
     amounts: np.ndarray,
     fold: float,
     margin: float,
     excess: np.ndarray,
 ) -> None:
-    """Write each spot's counts above `fold` x fitted + `margin`. `expected` is columns x components."""
+    """Write each spot's counts above `fold` x fitted + `margin`. `expected` is components x shared genes."""
     for spot in range(len(indptr) - 1):
         total = 0.0
         for at in range(np.uint64(indptr[spot]), np.uint64(indptr[spot + 1])):
-            if data[at] > margin:
-                fitted = 0.0
-                for k in range(expected.shape[1]):
-                    fitted += expected[indices[at], k] * amounts[spot, k]
-                if fitted > 0:  # a column that the signature lacks has none
-                    total += max(data[at] - fold * fitted - margin, 0.0)
+            if data[at] > margin and gene_of[indices[at]] >= 0:
+                gene, fitted = gene_of[indices[at]], 0.0
+                for k in range(len(expected)):
+                    fitted += expected[k, gene] * amounts[spot, k]
+                total += max(data[at] - fold * fitted - margin, 0.0)
         excess[spot] = total
 
 
@@ -93,20 +95,24 @@ def attribute(
     what each of its entries is multiplied by to give the weighted counts that the component gets of the gene.
     """
     most_counts, sparsity, least_share, tolerance = constants
-    n_components, longest = profiles.shape[1], 1
+    n_components, longest = profiles.shape[1], 0
     for spot in range(len(ends) - 1):
-        longest = max(longest, ends[spot + 1] - ends[spot])
-    basis, observed, ratio = np.empty((n_components, longest)), np.empty(longest), np.empty(longest)
+        longest = max(longest, ends[spot + 1] - ends[spot] + _LANES)
+    basis, observed, ratio = np.ones((n_components, longest)), np.empty(longest), np.empty(longest)
     mixing, by_type, gain = np.empty(n_components), np.empty(len(prior)), np.empty(len(prior))
+    present, updated = np.empty(n_components + 3, dtype=np.uint64), np.empty(n_components)
 
     for spot in range(len(ends) - 1):
-        own, first, n, total = shares[spot], ends[spot], ends[spot + 1] - ends[spot], 0.0
-        for i in range(n):
-            gene = genes[first + i]
-            observed[i] = weights[gene] * counts[first + i]
+        own, first, n_genes, total = shares[spot], np.uint64(ends[spot]), ends[spot + 1] - ends[spot], 0.0
+        n = (n_genes + _LANES - 1) // _LANES * _LANES
+        for i in range(n_genes):
+            gene = genes[first + np.uint64(i)]
+            observed[i] = weights[gene] * counts[first + np.uint64(i)]
             total += observed[i]
             for k in range(n_components):
                 basis[k, i] = profiles[gene, k]
+        for i in range(n_genes, n):
+            observed[i] = 0.0
         if n == 0:
             own[:], converged[spot] = 0.0, True
             continue
@@ -114,31 +120,69 @@ def attribute(
         _sum_types(own, type_of, by_type)
 
         for step in range(n_steps):
-            for t in range(len(prior) - 1):
+            for t in range(len(prior)):
                 evidence = worth * by_type[t] + prior[t]
-                gain[t] = evidence**2 / ((evidence + sparsity) * by_type[t]) if by_type[t] > 0 else 0.0
-            gain[-1] = worth
+                gain[t] = evidence**2 / ((evidence + sparsity) * by_type[t] + _NEGLIGIBLE**2) * (by_type[t] > 0)
+            gain[-1], n_present = worth, 0
             for k in range(n_components):
-                mixing[k] = own[k] * gain[type_of[k]]
-            _divide_by_mixture(observed, basis, mixing, n, ratio)
+                mixing[k], present[n_present], updated[k] = own[k] * gain[type_of[k]], k, 0.0
+                n_present += mixing[k] > 0
+            _step(observed, basis, n, mixing, present, n_present, ratio, updated)
             change = 0.0
             for k in range(n_components):
-                share = mixing[k] * _dot(basis, k, ratio, n) / total if mixing[k] > 0 else 0.0
+                share = updated[k] / total
                 change = max(change, abs(share - own[k]))
                 own[k] = share if share > _NEGLIGIBLE else 0.0
             _sum_types(own, type_of, by_type)
-            converged[spot] = change**2 * worth < tolerance**2
             if least_share > 0 and step >= _FIRST_DROP:
-                is_settled = converged[spot] or step >= n_steps // 2
-                converged[spot] &= not _drop_types(by_type, least_share, max_types if is_settled else len(prior))
-            if converged[spot] and step >= _FIRST_DROP:
-                break
+                is_still = change**2 * worth < tolerance**2
+                most = max_types if is_still or step >= n_steps // 2 else len(prior)
+                converged[spot] = not _drop_types(by_type, least_share, most) and is_still
+                if converged[spot]:
+                    break
 
         if len(ratios):
-            for i in range(n):
-                gene = genes[first + i]
+            for i in range(n_genes):
+                gene, value = genes[first + np.uint64(i)], ratio[i]
                 for k in range(n_components):
-                    ratios[gene, k] += ratio[i] * mixing[k]
+                    ratios[gene, k] += value * mixing[k]
+
+
+@kernel
+def _step(
+    observed: np.ndarray,
+    basis: np.ndarray,
+    n: int,
+    mixing: np.ndarray,
+    present: np.ndarray,
+    n_present: int,
+    ratio: np.ndarray,
+    given: np.ndarray,
+) -> None:
+    """Write observed / (mixing @ basis), and the counts that this gives each of the components `present`.
+
+    They are taken four at a time, which spares most reads of `ratio`. The last is repeated to fill its four.
+    """
+    for a in range(n_present, n_present + 3):
+        present[a] = present[n_present - 1]
+    for i in range(n):
+        ratio[i] = 0.0
+    for a in range(0, n_present, 4):
+        p, q, r, s = present[a], present[a + 1], present[a + 2], present[a + 3]
+        mp, mq, mr, ms = mixing[p], mixing[q] * (q != p), mixing[r] * (r != q), mixing[s] * (s != r)
+        for i in range(n):
+            ratio[i] += mp * basis[p, i] + mq * basis[q, i] + mr * basis[r, i] + ms * basis[s, i]
+    for i in range(n):
+        ratio[i] = observed[i] / ratio[i]
+    for a in range(0, n_present, 4):
+        p, q, r, s = present[a], present[a + 1], present[a + 2], present[a + 3]
+        gp = gq = gr = gs = 0.0
+        for i in range(n):
+            gp += ratio[i] * basis[p, i]
+            gq += ratio[i] * basis[q, i]
+            gr += ratio[i] * basis[r, i]
+            gs += ratio[i] * basis[s, i]
+        given[p], given[q], given[r], given[s] = gp * mixing[p], gq * mixing[q], gr * mixing[r], gs * mixing[s]
 
 
 @kernel
@@ -162,24 +206,3 @@ def _sum_types(shares: np.ndarray, type_of: np.ndarray, sums: np.ndarray) -> Non
         sums[t] = 0.0
     for k in range(len(shares)):
         sums[type_of[k]] += shares[k]
-
-
-@kernel
-def _dot(basis: np.ndarray, k: int, values: np.ndarray, n: int) -> float:
-    total = 0.0
-    for i in range(n):
-        total += basis[k, i] * values[i]
-    return total
-
-
-@kernel
-def _divide_by_mixture(observed: np.ndarray, basis: np.ndarray, mixing: np.ndarray, n: int, ratio: np.ndarray) -> None:
-    for i in range(n):
-        ratio[i] = 0.0
-    for k in range(len(mixing)):
-        amount = mixing[k]
-        if amount > 0:
-            for i in range(n):
-                ratio[i] += amount * basis[k, i]
-    for i in range(n):
-        ratio[i] = observed[i] / ratio[i]

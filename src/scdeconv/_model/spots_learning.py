@@ -9,7 +9,7 @@ from scipy import sparse
 from scdeconv._model.spots import Mixture, even_shares, improve_shares
 from scdeconv._model.spots_parameters import SpotParameters
 
-_FIRST_STEPS, _ROUNDS, _STEPS = 30, 14, 4
+_FIRST_STEPS, _ROUNDS, _STEPS = 30, 18, 4
 # A type's own profile moves only in the last rounds, when the factors hold all that the types have in common.
 _PROFILE_ROUNDS = 4
 # A type's share and its markers' factors make up for each other, so plain EM would need many more rounds.
@@ -69,7 +69,7 @@ def _gap(observed: np.ndarray, expected: np.ndarray, weights: np.ndarray, parame
     scatter = np.average(
         np.log((observed + 3) / (expected + 3)) ** 2, weights=weights * (observed + 1) / (observed + 10)
     )
-    return float(scatter**2 / (scatter**2 + parameters.half_gap**2))
+    return float(scatter**4 / (scatter**4 + parameters.half_gap**4))
 
 
 def _log_factors(observed: np.ndarray, expected: np.ndarray, worth: float) -> np.ndarray:

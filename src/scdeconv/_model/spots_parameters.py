@@ -12,11 +12,11 @@ class SpotParameters:
     #: The average profile's share in every profile: RNA leaks between neighbouring cells and spots.
     ambient: float = 0.1
     #: The contrast between types, in nats, at which a gene has half its weight. Flat genes tell more of the platform.
-    half_contrast: float = 0.3
+    half_contrast: float = 0.2
     #: The multiple of the average gene's counts that halves a gene's weight. Past it, cells vary more than counts.
     half_abundance: float = 5.0
     #: A gene with one count in this many is common, and more counts do not make it a better choice.
-    common_gene: float = 2000.0
+    common_gene: float = 5000.0
     #: Genes fitted. More add time and no accuracy.
     n_genes: int = 1000
     #: Whether a spot may have a background that is even over the genes, as probes and misread barcodes give.
@@ -25,9 +25,9 @@ class SpotParameters:
     #: The most counts that a spot is worth against the prior, as its cells differ from the reference's means.
     spot_counts: float = 100.0
     #: The counts of the prior, which are spread over the types as the whole slide's are.
-    prior_counts: float = 1.3
+    prior_counts: float = 1.0
     #: A type with fewer counts than about this fades, since a spot has few cells.
-    sparsity: float = 0.08
+    sparsity: float = 0.06
     #: A type with less than this share of a spot's counts is absent.
     least_share: float = 0.003
     #: A spot has converged when a step moves no share by this much of its counting error.
@@ -45,8 +45,10 @@ class SpotParameters:
     counts_per_draw: float = 3.0
 
     #: Spots that a slide is learnt from, or more if they have fewer counts than this in all.
-    sampled_spots: int = 500
+    sampled_spots: int = 250
     sampled_counts: int = 200_000
+    #: Copy number takes this many times as many to measure.
+    tumour_sample: int = 4
     #: The counts that a whole slide is worth against the prior of the gene factors. Its spots share the reference's
     #: errors, so more of them are not more evidence, and without this limit a slide that lacks types would invent them.
     factor_counts: float = 10_000.0

@@ -70,5 +70,7 @@ def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | 
 
 def _counts_per_unit(means: np.ndarray, errors: np.ndarray) -> float:
     """Return the counts behind a mean of 1, as a mean of n counts has an error of mean / sqrt(n); else infinity."""
-    known = np.flatnonzero((means > 0) & (errors > 0))
-    return float(np.median(means[known] / errors[known] ** 2)) if len(known) else np.inf
+    with np.errstate(all="ignore"):
+        ratios = means / errors**2
+    known = np.sort(ratios[(ratios > 0) & (ratios < np.inf)])  # quicker than np.median
+    return float(known[len(known) // 2]) if len(known) else np.inf

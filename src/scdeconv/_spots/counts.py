@@ -29,13 +29,14 @@ def _sum_chunk(weights: np.ndarray, chunk: sparse.csr_matrix) -> tuple[np.ndarra
     return by_spot, by_column
 
 
-def choose_sample(totals: np.ndarray, parameters: SpotParameters) -> np.ndarray:
-    """Choose spots evenly along the slide's counts, so that few come from bare glass."""
+def choose_sample(totals: np.ndarray, parameters: SpotParameters, times: int = 1) -> np.ndarray:
+    """Choose spots evenly from the poorest to the richest. Nearly empty ones, as on bare glass, are seldom taken."""
     order = np.argsort(totals, kind="stable")[np.count_nonzero(totals == 0) :]
-    ends = np.cumsum(totals[order])
-    n_spots = max(parameters.sampled_spots, int(parameters.sampled_counts * ends[-1] / (totals @ totals)))
+    typical = np.average(totals, weights=totals)
+    n_spots = times * max(parameters.sampled_spots, int(parameters.sampled_counts / typical))
     if len(order) <= n_spots:
         return order
+    ends = np.cumsum(np.minimum(totals[order], typical / 4))
     return order[np.unique(np.searchsorted(ends, (np.arange(n_spots) + 0.5) / n_spots * ends[-1]))]
 
 

@@ -43,7 +43,7 @@ def fit_slide(
     totals, sums = sum_counts(matrix, known.gene_of, n_jobs)
     if not sums.any():
         return None
-    sampled = choose_sample(totals, parameters)
+    sampled = choose_sample(totals, parameters, parameters.tumour_sample if known.is_malignant.any() else 1)
     columns = matrix.take(sampled, n_jobs=n_jobs)
     sample = keep_genes(columns, known.gene_of)
 
@@ -71,7 +71,8 @@ def fit_slide(
 def _over_all_genes(learnt: Learnt, smooth: np.ndarray, genes: np.ndarray) -> np.ndarray:
     """Return the profiles and the background over all shared genes: without factors, and for an amount of 1."""
     normalised, totals = learnt.mixture.normalised()
-    profiles = np.vstack([smooth, np.zeros(smooth.shape[1])]) / totals[:, None]
+    profiles = np.vstack([smooth, np.zeros(smooth.shape[1])])
+    profiles /= totals[:, None]
     profiles[:, genes] = normalised / learnt.factors
     return profiles
 
@@ -88,9 +89,8 @@ def _fit_all(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the counts that each component accounts for in each spot, and the spots' `MEASURES`."""
     rna, measures = np.empty((len(totals), len(expected))), np.empty((len(totals), len(MEASURES)))
-    by_column = np.vstack([expected.T, np.zeros(len(expected))])[known.gene_of]
     per_amount = np.append(expected[:-1].sum(axis=1), 0)  # the background is no cell's
-    work = partial(_fit_chunk, fitted_of, mixture, by_column, parameters)
+    work = partial(_fit_chunk, fitted_of, mixture, known.gene_of, expected, parameters)
     for rows, (amounts, found) in matrix.map(work, totals, n_jobs=n_jobs, label="Fitting spots"):
         rna[rows], measures[rows] = amounts * per_amount, found
     return rna, measures
@@ -99,6 +99,7 @@ def _fit_all(
 def _fit_chunk(
     fitted_of: np.ndarray,
     mixture: model.Mixture,
+    gene_of: np.ndarray,
     expected: np.ndarray,
     parameters: SpotParameters,
     chunk: sparse.csr_matrix,
@@ -110,8 +111,8 @@ def _fit_chunk(
     counts, excess = keep_genes(chunk, fitted_of), np.empty(chunk.shape[0])
     amounts, converged = model.fit_spots(counts, mixture, parameters)
     amounts *= (counts @ mixture.weights)[:, None]
-    explained = model.with_usual_background(amounts, mixture)
-    sum_excess(*buffers(chunk), expected, explained, parameters.unexplained_fold, parameters.unexplained_margin, excess)
+    limits = parameters.unexplained_fold, parameters.unexplained_margin
+    sum_excess(*buffers(chunk), gene_of, expected, model.with_usual_background(amounts, mixture), *limits, excess)
     n_counts, correlation = _correlate(counts, amounts, mixture.normalised()[0])
     unexplained = excess / np.maximum(totals, 1e-100)
     return amounts, np.column_stack([n_counts, np.diff(counts.indptr), correlation, unexplained, converged])
