@@ -335,7 +335,8 @@ def tumours():
         return sd.get.fit(slide)["purity"], slide.uns["fractions"]["slides"]["aneuploidy"].iloc[0]
 
     section = read_slide(TUMOUR["bulk"])
-    cancer = deconvolve(section, signature_of(SPOTS / TUMOUR["reference"])).filter(like="Cancer").sum(axis=1)
+    own = deconvolve(section, signature_of(SPOTS / TUMOUR["reference"]), malignant=False)  # without copy number
+    cancer = own.filter(like="Cancer").sum(axis=1)
     rows = {}
     for reference in ("human/tumour", "human/pancreas", "human/lung_cancer"):
         found, aneuploidy = purity(section, reference)

@@ -69,7 +69,7 @@ def test_a_limit_on_types_holds_for_a_tumour(profiles):
 
 def test_a_real_sections_cancer_is_found_with_a_normal_pancreas(shared):
     slide, references = sd.io.read_bulk(shared / "panel/spots/bulk/pdac_st.csv.gz"), shared / "panel/solid/references"
-    sd.tl.deconvolve_spots(slide, sd.tl.build_signature(references / "pdac_moncada.h5ad"))
+    sd.tl.deconvolve_spots(slide, sd.tl.build_signature(references / "pdac_moncada.h5ad"), malignant=False)
     is_cancer = sd.get.fractions(slide).filter(like="Cancer").sum(axis=1) > 0.5
     sd.tl.deconvolve_spots(slide, sd.tl.build_signature(references / "pancreas_baron_donor1.h5ad"), malignant=True)
     purity = sd.get.fit(slide)["purity"]

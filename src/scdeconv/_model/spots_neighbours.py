@@ -16,8 +16,8 @@ def pool_neighbours(
     sampled: np.ndarray,
     parameters: SpotParameters,
     n_jobs: int | None,
-) -> np.ndarray:
-    """Return spots x components of RNA, with the shallow spots' moved towards their neighbours'.
+) -> None:
+    """Move the shallow spots' rows of `rna`, in place, towards their neighbours'.
 
     Each moves by the part of its difference from them that counting noise accounts for. How much spots truly differ
     from their neighbours is learnt from those `sampled`, so that sharp borders and scattered cells are not blurred.
@@ -29,8 +29,8 @@ def pool_neighbours(
     placed, sampled = np.flatnonzero(usable), sampled[usable[sampled]]
     shallow = placed[n_counts[placed] < parameters.shallow_counts]
     if not len(shallow) or min(len(placed), len(sampled)) < parameters.n_neighbours + 2:
-        return rna
-    tree = KDTree(positions[placed], balanced_tree=False, compact_nodes=False)
+        return
+    tree, unpooled = KDTree(positions[placed], balanced_tree=False, compact_nodes=False), rna.astype(np.float32)
     trust = n_counts / (n_counts + parameters.shallow_counts) / np.maximum(totals, 1e-300)
 
     def own_and_around(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +40,8 @@ def pool_neighbours(
         weights = (1 - (distances / (distances[:, -1:] + 1e-300)) ** 2) * trust[nearest] * (nearest != rows[:, None])
         ends = np.arange(len(rows) + 1) * nearest.shape[1]
         own = rna[rows] / totals[rows, None]
-        around = sparse.csr_matrix((weights.ravel(), nearest.ravel(), ends), (len(rows), len(rna))) @ rna + 1e-9 * own
+        neighbours = (weights.ravel().astype(np.float32), nearest.ravel(), ends)
+        around = sparse.csr_matrix(neighbours, (len(rows), len(rna))) @ unpooled + 1e-9 * own
         return own, around / around.sum(axis=1, keepdims=True)
 
     own, around = own_and_around(sampled)
@@ -50,8 +51,7 @@ def pool_neighbours(
 
     def pool(rows: np.ndarray) -> None:
         own, around = own_and_around(rows)
-        pooled[rows] = (own + moved[rows, None] * (around - own)) * totals[rows, None]
+        rna[rows] = (own + moved[rows, None] * (around - own)) * totals[rows, None]
 
-    pooled, blocks = rna.copy(), np.array_split(shallow, 1 + len(shallow) // _SPOTS_IN_A_BLOCK)
+    blocks = np.array_split(shallow, 1 + len(shallow) // _SPOTS_IN_A_BLOCK)
     list(thread_map(pool, blocks, n_jobs=n_jobs, label="Pooling neighbours"))
-    return pooled

@@ -78,11 +78,11 @@ class SpotParameters:
     foreign_fold: float = 5.0
     #: What another platform can account for: the share of those genes that are foreign, the SD of the log factors, and
     #: the background's share of the counts.
-    most_foreign_genes: float = 0.35
-    most_factor_sd: float = 1.25
-    most_background: float = 0.55
+    most_foreign_genes: float = 0.3
+    most_factor_sd: float = 1.1
+    most_background: float = 0.5
     #: A slide past one of those fits only if this share of its variation is explained, or more if it is far past.
-    least_explained: float = 0.2
+    least_explained: float = 0.18
     #: With fewer counts of the fitted genes, a fraction's counting error alone can pass 0.1.
     fewest_counts: float = 25.0
     #: A count is unexplained as far as it is above this many times its fitted value, plus a margin for chance.

@@ -22,6 +22,8 @@ class Components:
     is_malignant: np.ndarray
     #: The normal components that a tumour could be taken for.
     is_kin: np.ndarray
+    #: As the signature has them, if it does.
+    lineages: np.ndarray | None
     #: Counts per cell in the reference, or NaN.
     rna_content: np.ndarray
     genes: np.ndarray
@@ -59,6 +61,7 @@ def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | 
         states=states,
         is_malignant=np.zeros(len(type_of), dtype=bool),
         is_kin=np.zeros(len(type_of), dtype=bool),
+        lineages=parts.obs["lineage"].to_numpy(dtype=object) if "lineage" in parts.obs else None,
         rna_content=parts.obs["rna_content"].to_numpy(dtype=float),
         genes=match.names[expressed],
         shares=shared.compress(expressed, axis=1) / totals[:, None],

@@ -16,6 +16,8 @@ from scdeconv._spots.components import Components
 from scdeconv._spots.quality import fits_reference, flag_spots, verdicts
 from scdeconv._spots.slide import MEASURES, SlideFit
 
+_SPOTS_IN_A_BLOCK = 20_000
+
 
 class Result(NamedTuple):
     """The answers for all slides, with spots in the order given."""
@@ -35,29 +37,13 @@ def join_slides(
     sizes: np.ndarray | None,
     parameters: SpotParameters,
 ) -> Result:
-    """Gather the fit of each slide's `covered` spots, one at a time. Without `sizes`, each has its own RNA per cell."""
-    n_components, has_tumour = len(known.type_of), known.is_malignant.any()
-    width = n_components + has_tumour
-    rna, cells = np.zeros((len(covered), width)), np.zeros((len(covered), width))
-    measures, slide_of = np.zeros((len(covered), len(MEASURES))), np.empty(len(covered), dtype=int)
-    summaries, genes, all_sizes = [], [], []
-    for number, ((name, rows), fit) in enumerate(zip(slides.items(), fits, strict=True)):
-        slide_of[rows], rows = number, rows[covered[rows]]
-        summaries.append({"slide": name, "n_spots": len(rows), "fits_reference": True})
-        if fit is not None:
-            size = fit.cell_sizes if sizes is None else np.append(sizes, sizes[known.is_malignant.argmax()])
-            rna[rows], measures[rows] = fit.rna[:, :width], fit.measures
-            cells[rows] = np.divide(fit.rna, size, out=fit.rna)[:, :width]
-            summaries[-1] |= fit.summary | {"fits_reference": fits_reference(fit.summary, parameters)}
-            genes.append((name, known.genes[fit.genes], fit.factors, fit.weights))
-            all_sizes.append((name, np.array(known.labels)[known.type_of], known.states, size[:-1]))
-
-    shares = _tabulate(rna, cells, known, parameters)
-    by_slide = {
-        "slides": pd.DataFrame(summaries, index=list(map(str, range(len(slides))))),
-        "gene_factors": _stack(genes, ["gene", "factor", "weight"]),
-        "cell_sizes": _stack(all_sizes, ["cell_type", "state", "cell_size"]),
-    }
+    """Put together the fits of each slide's `covered` spots. Without `sizes`, each has its own RNA per cell."""
+    slide_of = np.empty(len(covered), dtype=int)
+    for number, rows in enumerate(slides.values()):
+        slide_of[rows] = number
+    rna, measures, cell_sizes, by_slide = _gather(slides, covered, list(fits), known, sizes, parameters)
+    cells = cell_sizes[slide_of]
+    shares = _tabulate(rna, np.divide(rna, cells, out=cells), known, parameters)
     fractions, labels = shares[""]
     failed = np.isnan(fractions[:, 0])
     columns = _name_measures(measures, fractions, failed, known)
@@ -71,22 +57,51 @@ def join_slides(
     return Result(shares, pd.DataFrame(table), by_slide)
 
 
+def _gather(
+    slides: dict[str, np.ndarray],
+    covered: np.ndarray,
+    fits: list[SlideFit | None],
+    known: Components,
+    sizes: np.ndarray | None,
+    parameters: SpotParameters,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, pd.DataFrame]]:
+    """Return all spots' RNA and measures, each slide's RNA per cell, and the tables by slide."""
+    width = len(known.type_of) + any(fit is not None and fit.rna[:, -1].any() for fit in fits)
+    rna, measures = np.zeros((len(covered), width)), np.zeros((len(covered), len(MEASURES)))
+    cell_sizes, summaries, genes, named_sizes = np.ones((len(slides), width)), [], [], []
+    for number, ((name, rows), fit) in enumerate(zip(slides.items(), fits, strict=True)):
+        rows = rows[covered[rows]]
+        summaries.append({"slide": name, "n_spots": len(rows), "fits_reference": True})
+        if fit is not None:
+            size = fit.cell_sizes if sizes is None else np.append(sizes, sizes[known.is_malignant.argmax()])
+            rna[rows], measures[rows], cell_sizes[number] = fit.rna[:, :width], fit.measures, size[:width]
+            summaries[-1] |= fit.summary | {"fits_reference": fits_reference(fit.summary, parameters)}
+            genes.append((name, known.genes[fit.genes], fit.factors, fit.weights))
+            named_sizes.append((name, np.array(known.labels)[known.type_of], known.states, size[:-1]))
+    by_slide = {
+        "slides": pd.DataFrame(summaries, index=list(map(str, range(len(slides))))),
+        "gene_factors": _stack(genes, ["gene", "factor", "weight"]),
+        "cell_sizes": _stack(named_sizes, ["cell_type", "state", "cell_size"]),
+    }
+    return rna, measures, cell_sizes, by_slide
+
+
 def _tabulate(
     rna: np.ndarray, cells: np.ndarray, known: Components, parameters: SpotParameters
 ) -> dict[str, tuple[np.ndarray, list[str]]]:
-    """Scale amounts to sum 1, in place, and sum states to types. A last column of unknown cells stays if it has any."""
-    n_components, labels, type_of = len(known.type_of), known.labels, known.type_of
+    """Scale amounts to sum 1, in place, and sum states to types. A column past the components is unknown cells."""
+    labels, type_of = known.labels, known.type_of
     types = np.array(labels, dtype=object)[type_of]
     states = list(np.where(pd.Index(known.states).duplicated(keep=False), types + ": " + known.states, known.states))
-    if rna[:, n_components:].any():
+    if rna.shape[1] > len(type_of):
         labels, states, type_of = [*labels, _slots.UNKNOWN], [*states, _slots.UNKNOWN], np.append(type_of, len(labels))
     members, tables = np.eye(len(labels))[type_of], {}
-    for suffix, amounts in (("", cells[:, : len(type_of)]), (_slots.RNA, rna[:, : len(type_of)])):
-        if parameters.max_types:
-            by_type = amounts @ members
+    for suffix, amounts in (("", cells), (_slots.RNA, rna)):
+        for block in np.array_split(amounts, 1 + len(amounts) // _SPOTS_IN_A_BLOCK) if parameters.max_types else ():
+            by_type = block @ members
             kept = largest_types(by_type, parameters.max_types)
-            kept = whole_cells(kept, parameters) if parameters.max_types == 2 and suffix == "" else kept
-            amounts *= (kept / (by_type + 1e-300))[:, type_of]
+            kept = whole_cells(kept, parameters) if parameters.max_types == 2 and amounts is cells else kept
+            block *= (kept / (by_type + 1e-300))[:, type_of]
         with np.errstate(invalid="ignore"):
             amounts /= amounts.sum(axis=1, keepdims=True)
         tables[suffix] = amounts @ members if len(labels) < len(states) else amounts, labels

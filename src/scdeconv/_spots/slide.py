@@ -64,7 +64,7 @@ def fit_slide(
         summary |= settle_tumour(rna, matrix, sample, sampled, known, learnt.gap, parameters, n_jobs)
     sizes = _cell_sizes(rna[sampled], known, learnt.gap, parameters)
     if positions is not None and not parameters.max_types:
-        rna = pool_neighbours(rna, measures[:, 0], positions, sampled, parameters, n_jobs)
+        pool_neighbours(rna, measures[:, 0], positions, sampled, parameters, n_jobs)
     return SlideFit(rna, measures, sizes, genes, learnt.factors, weights, summary)
 
 

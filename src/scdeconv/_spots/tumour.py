@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from scdeconv._deconvolve.tumour import find_compartments
 from scdeconv._genes import gene_loci, gene_symbols
 from scdeconv._matrix import Matrix
 from scdeconv._messages import InputError
@@ -21,17 +22,15 @@ from scdeconv._slots import UNKNOWN
 from scdeconv._spots.components import Components
 from scdeconv._spots.counts import keep_genes, narrow
 
-_PARENCHYMA = ("epithelial", "neural", "germ")
-
 
 def mark_tumour(known: Components, malignant: list[str], parameters: SpotParameters) -> Components:
     """Mark the malignant types and their normal kin. A label that the reference lacks is added, as a generic cell."""
     if not malignant:
         return known
     priors, labels = Priors(), np.array(known.labels)[known.type_of]
-    lineages = priors.name_lineages(known.shares, _symbols(known))
+    lineages = priors.name_lineages(known.shares, _symbols(known)) if known.lineages is None else known.lineages
     is_malignant = np.isin(labels, malignant)
-    is_kin = priors.lineages["family"].reindex(lineages).isin(_PARENCHYMA).to_numpy() | (labels == UNKNOWN)
+    is_kin = find_compartments(lineages, is_malignant, priors.lineages).parenchyma[:-1] | (labels == UNKNOWN)
     if is_malignant.all():
         raise InputError("malignant= names every type of the signature. Add its normal cells, or leave malignant= out.")
     if is_malignant.any():
@@ -75,18 +74,18 @@ def settle_tumour(
         return {"aneuploidy": 0.0}
     malignant = np.flatnonzero(known.is_malignant)
     normal = np.flatnonzero(known.is_kin) if known.is_kin.any() else np.array([len(known.type_of)])
-    parenchyma = by_region[:, np.append(malignant, normal)].sum(axis=1) / (by_region.sum(axis=1) + 1e-300) + 1e-9
+    by_region /= by_region.sum(axis=1, keepdims=True) + 1e-300
+    parenchyma = by_region[:, np.append(malignant, normal)].sum(axis=1) + 1e-9
     # The region with most tumour is taken to have no normal parenchyma.
-    tumour = np.clip(doses * parenchyma[doses.argmax()], 0, parenchyma)
-    # A reference's own tumour cells, on its own platform, say more than copy number does.
-    trust = gap if np.isfinite(known.rna_content[malignant]).all() else 1
+    missed = np.clip(doses * parenchyma[doses.argmax()], 0, parenchyma) - by_region[:, malignant].sum(axis=1)
+    if np.isfinite(known.rna_content[malignant]).all():
+        missed *= gap  # a reference's own tumour cells, on its own platform, say more than copy number does
     usual = rna[sampled].mean(axis=0) + 1e-9
 
     for rows, mix in _mix_regions(matrix, counts, known.gene_of, parameters, n_jobs):
         block = rna[rows]
         fitted, total = block[:, malignant].sum(axis=1), block[:, np.append(malignant, normal)].sum(axis=1)
-        share = np.minimum(mix @ tumour / (mix @ parenchyma + 1e-300), 1)
-        settled = np.minimum(fitted + trust * (total * share - fitted), total)
+        settled = np.clip(fitted + total * (mix @ missed) / (mix @ parenchyma), 0, total)
         for columns, amount in ((malignant, settled), (normal, total - settled)):
             portions = block[:, columns] + 1e-3 * usual[columns]
             block[:, columns] = portions * (amount / portions.sum(axis=1))[:, None]

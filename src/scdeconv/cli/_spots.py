@@ -12,7 +12,6 @@ from typer import Option
 from scdeconv import get, io, pl, tl
 from scdeconv._grouping import Grouping
 from scdeconv._measurement import Scale
-from scdeconv._messages import InputError
 from scdeconv.cli._console import Console
 from scdeconv.cli._declare import with_option_groups
 from scdeconv.cli._folder import Writers, check_folder
@@ -28,9 +27,7 @@ def spots(
     console: Console,
     slide: Annotated[
         list[Path],
-        Option(
-            metavar="PATH", help="Space Ranger's output folder, repeated for several; or one h5ad or zarr of spots."
-        ),
+        Option(metavar="PATH", help="Space Ranger's folder, or an h5ad, zarr or rds of spots. Repeat it for several."),
     ],
     reference: Reference,
     out: Folder,
@@ -40,6 +37,7 @@ def spots(
     max_types: Annotated[
         int | None, Option(min=1, help="The most types in a spot: 2 for bins or beads of a cell or two.")
     ] = None,
+    sheet: Annotated[str | None, Option(help="The assay to read, where an R object has several.")] = None,
     library_key: Annotated[str, Option(help="The column of slides, which are fitted apart; or 'none'.")] = "auto",
     tissue: Annotated[str | None, Option(help="One of the signature's tissues, if it has several.")] = None,
     cell_size: Annotated[
@@ -53,7 +51,7 @@ def spots(
 ) -> None:
     """Estimate the cell types in each spot of a spatial slide."""
     check_folder(out, _writers(None), console)
-    adata = _read(slide)
+    adata = io.read_visium(slide, sheet=sheet)
     with console.about("reference"):
         sources = reference.open(common)
         grouping = sources.read_groups(groups)
@@ -74,15 +72,6 @@ def spots(
         n_jobs=common.n_jobs,
     )
     save_results(adata, _writers(None if sources.several else grouping), out, console)
-
-
-def _read(paths: list[Path]) -> AnnData:
-    if len(paths) > 1 or (paths[0].is_dir() and paths[0].suffix != ".zarr"):
-        return io.read_visium(paths)
-    adata = io.read_bulk(paths[0])
-    if "spatial" not in adata.obsm:
-        raise InputError(f"{paths[0]} has no positions in obsm['spatial']. Give slide= Space Ranger's whole folder.")
-    return adata
 
 
 def _writers(groups: Grouping | None) -> Writers[AnnData]:

@@ -52,7 +52,7 @@ def deconvolve_spots(
         For tumours: the label or labels of malignant cells; or `True` where the reference has none, which adds the type
         `"malignant"`. :func:`scdeconv.get.fit` then has each spot's purity. Normal cells that the reference lacks are
         told from the tumour by copy number, and become the type `"unknown"`. By default, the labels that a reference
-        from the catalogue marks; `False` turns that off.
+        from the catalogue marks, or whose names say so; `False` turns that off.
     max_types
         The most types that a spot may have. Set 2 for bins or beads of a cell or two, which are then counted as whole
         cells: a spot is mostly of one type, or half of each of two.
