@@ -97,12 +97,11 @@ def organs():
 
 
 def blood():
-    names = ["human/blood", "human/pbmc_abis", "human/tumour_safetme"]
-    table = pd.DataFrame(
-        {name: {cohort: score(cohort, estimate(cohort, name))[0] for cohort in BLOOD} for name in names}
-    )
+    table = pd.DataFrame([score(each, estimate(each, "human/blood")) for each in BLOOD], list(BLOOD), ["RMSE", "r"])
+    for name in ("human/pbmc_abis", "human/tumour_safetme"):
+        table[name] = [score(cohort, estimate(cohort, name))[0] for cohort in BLOOD]
     table.loc["Mean"] = table.mean()
-    show("Human blood: RMSE", table, 4)
+    show("human/blood, and the RMSE of two of its sources", table, 4)
 
 
 def fine():
