@@ -24,10 +24,14 @@ def assemble_reference(name: str, paths: list[Path]) -> AnnData:
         _pool_clusters(source, path, chosen[chosen["file"] == source.file])
         for source, path in zip(sources, paths, strict=True)
     ]
-    states = combine_signatures(studies, check_labels=False) if len(studies) > 1 else studies[0]
     labels = chosen.drop_duplicates("state").set_index("state")["label"]
-    signature = _gather_types(states[labels.index], labels, recipes()[name].abundance)
-    if borrowed := [ancestry(label)[-1] for part in borrowed_by(name) for label in part.labels or ()]:
+    if len(studies) == 1:
+        states = studies[0][labels.index]
+    else:
+        states = _level_lineages(combine_signatures(studies, check_labels=False)[labels.index].copy(), labels)
+    signature = _gather_types(states, labels, recipes()[name].abundance)
+    borrowed = {ancestry(label)[-1] for part in borrowed_by(name) for label in part.labels or ()}
+    if borrowed := borrowed - {ancestry(label)[-1] for label in recipes()[name].labels or ()}:
         signature.obs[BORROWED] = signature.obs_names.isin(borrowed)
     if parenchyma := recipes()[name].parenchyma:
         signature.obs["parenchyma"] = signature.obs_names.isin(parenchyma)
@@ -44,7 +48,7 @@ def choose_clusters(name: str) -> pd.DataFrame:
     parts = [_clusters_under(wanted, own.files, keep_others=own.labels is None)]
     parts += [_clusters_under(part.labels or (), set(part.files) - set(own.files)) for part in borrowed]
     chosen = pd.concat(parts)
-    rank = {label: place for place, label in enumerate(wanted)}
+    rank = {label: wanted.index(label) for label in wanted}
     chosen = chosen.sort_values("label", key=lambda labels: labels.map(rank), na_position="first", kind="stable")
     # A tumour's clusters are mostly of one patient each, so their mean would be like none of them.
     is_malignant = np.array([MALIGNANT in ancestry(label) for label in chosen["label"]])
@@ -68,6 +72,18 @@ def _pool_clusters(source: Source, path: Path, chosen: pd.DataFrame) -> AnnData:
     rows = chosen.assign(cell_type=chosen["state"], rna_content=totals if source.per_cell else np.nan)
     per_million = 1e6 / totals[:, None]
     return _pool(rows, values * per_million, errors * per_million, pd.DataFrame(index=means.columns), source.platform)
+
+
+def _level_lineages(states: AnnData, labels: pd.Series) -> AnnData:
+    """Give the states of a lineage one sum. One that only some studies have would otherwise lie at their level."""
+    sums = pd.Series(np.asarray(states.X).sum(axis=1))
+    factors = (sums.groupby(_facts(labels)["lineage"]).transform("median") / sums).to_numpy()
+    states.X, states.layers[STANDARD_ERROR] = (
+        states.X * factors[:, None],
+        states.layers[STANDARD_ERROR] * factors[:, None],
+    )
+    states.obs["rna_content"] /= factors
+    return states
 
 
 def _gather_types(states: AnnData, labels: pd.Series, abundance: dict[str, float] | None) -> AnnData:
