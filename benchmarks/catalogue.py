@@ -1,6 +1,6 @@
 """Score the catalogue's references, and tl.combine, on real samples. SCDECONV_CACHE must hold their files.
 
-python -m benchmarks.catalogue [organs] [blood] [fine] [combine] [neutrophils] [mouse]
+python -m benchmarks.catalogue [organs] [retina] [blood] [fine] [combine] [neutrophils] [mouse]
 """
 
 import json
@@ -96,6 +96,16 @@ def organs():
     print(f"Other organs that are ok: {table['Of those ok'].sum() / table['Other organs'].sum():.1%}")
 
 
+def retina():
+    """Set the retina's fractions beside those of the same retinas' nuclei."""
+    names = {"RGC": "Retinal ganglion", "AC": "Amacrine", "BC": "Bipolar", "Rod": "Rod", "Cone": "Cone", "MG": "Müller"}
+    bulk = sd.tl.deconvolve(read_bulk(PANEL / "solid/bulk/guo2024_retina.csv.gz"), "human/retina", copy=True)
+    truth = pd.read_csv(PANEL / "solid/truth/guo2024_retina.csv", index_col=0).mean()
+    found = sd.get.fractions(bulk).mean()
+    rows = {name: (truth[short], found[f"{name} cell"]) for short, name in names.items()}
+    show("Retina: mean fractions", pd.DataFrame(rows, index=["Nuclei", "Estimated"]).T, 2)
+
+
 def blood():
     table = pd.DataFrame([score(each, estimate(each, "human/blood")) for each in BLOOD], list(BLOOD), ["RMSE", "r"])
     for name in ("human/pbmc_abis", "human/tumour_safetme"):
@@ -165,6 +175,6 @@ def mouse():
 
 
 if __name__ == "__main__":
-    for part in (organs, blood, fine, combine, neutrophils, mouse):
+    for part in (organs, retina, blood, fine, combine, neutrophils, mouse):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -123,7 +123,7 @@ def test_usual_shares_and_the_lineages_of_states_are_carried(truth):
     grouped = sd.tl.combine([usual], groups={"Killer": ["T", "NK"]})
     assert sd.tl.combine([grouped, signature(truth.iloc[:1])]).obs["abundance"].tolist() == [10, 75]
     wider = sd.tl.combine([grouped, signature(truth.iloc[3:])])
-    assert "abundance" not in wider.obs
+    np.testing.assert_array_equal(wider.obs["abundance"], [10, 75, np.nan, np.nan])
     assert wider.uns["states"][["abundance", "lineage"]].to_numpy().tolist() == [[60, "T cell"], [15, "NK cell"]]
 
 

@@ -126,7 +126,7 @@ def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFram
 
 def _abundance(states: pd.DataFrame) -> pd.Series:
     """Return each state's usual share of its study's cells, or NaN where the study gives none."""
-    within_type = states.get("state_abundance", pd.Series(1.0, states.index))
+    within_type = states.get("state_abundance", pd.Series(np.nan, states.index)).fillna(1)
     return states.get("abundance", np.nan) * within_type / within_type.groupby(states["profile"]).transform("sum")
 
 
@@ -154,9 +154,8 @@ def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Cons
             "nuclei": by_type["nuclei"].all(),
         }
     )
-    abundance = rows.groupby(["type", "study"])["abundance"].sum(min_count=1).groupby("type").mean()
-    if abundance.notna().all():  # a share says nothing beside a type that has none
-        obs["abundance"] = abundance
+    if rows["abundance"].notna().any():
+        obs["abundance"] = rows.groupby(["type", "study"])["abundance"].sum(min_count=1).groupby("type").mean()
     if rows["lineage"].notna().any():
         obs["lineage"] = [_lineage(own) for _, own in by_type]
         obs["lineage_source"] = np.where(
@@ -211,6 +210,6 @@ def _add_states(
     if table:
         described = pd.DataFrame(table)
         is_known = described["abundance"].notna().groupby(described["cell_type"]).transform("all")
-        described["abundance"] = described["abundance"].where(is_known, 1.0)
+        described["abundance"] = described["abundance"].where(is_known)
         described = described if "lineage" in signature.obs else described.drop(columns="lineage")
         set_states(signature, described, np.array(means), np.sqrt(variances))
