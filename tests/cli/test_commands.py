@@ -266,6 +266,11 @@ def test_level_state_gives_the_tables_and_the_report_for_states(scdeconv, broad)
     assert "3 cell states" in contents()["report.html"].decode()
 
 
+def test_groups_of_states_are_checked_before_the_fit(scdeconv, broad, monkeypatch):
+    monkeypatch.delattr(sd.tl, "build_signature")
+    assert "'Lymphoid'" in error_of(scdeconv(f"{RUN} {broad} --level state --groups All=Lymphoid"))
+
+
 def test_states_get_a_file_that_a_later_run_without_them_removes(scdeconv, broad):
     assert scdeconv(f"{RUN} {broad}").exit_code == 0
     states = saved("results/fractions_states.csv")

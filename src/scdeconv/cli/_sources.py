@@ -71,10 +71,10 @@ class Sources:
         """Read the groups, and refuse a label that is not there. Those that join references may name states too."""
         if not given:
             return None
-        states = [
-            label for source in self.each if self.several or level == "state" for label in source.labels(states=True)
-        ]
-        labels = list(dict.fromkeys([*self.labels(), *states]))
+        labels = self.labels()
+        if self.several or level == "state":
+            states = [label for source in self.each for label in source.labels(states=True)]
+            labels = list(dict.fromkeys([*labels, *states])) if self.several else states or labels
         membership(labels, groups := read_groups(given, labels))
         return groups
 

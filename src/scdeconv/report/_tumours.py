@@ -18,8 +18,8 @@ def describe_tumours(bulk: AnnData, fit: pd.DataFrame, listed: np.ndarray, key: 
     """Summarise the tumours and describe the `listed` samples, or return None if the result has no purity."""
     if fit["purity"].isna().all():
         return None
-    tumours = ~fit.get("normal", pd.Series(False, fit.index)).to_numpy()
-    fit = fit.reindex(columns=["purity", "purity_lower", "purity_upper", "aneuploidy", "status", "problem"])
+    fit = fit.reindex(columns=["purity", "purity_lower", "purity_upper", "aneuploidy", "normal", "status", "problem"])
+    tumours = fit["normal"].ne(True).to_numpy()
     arms = pd.DataFrame(bulk.obsm.get(key + _slots.ARMS), index=bulk.obs_names).dropna(axis=1, how="all")
     of_all_cells = get.fractions(bulk, key=key).filter(_leukocyte_types(_slots.record(bulk, key)))
     total = of_all_cells.sum(axis=1, min_count=1)
