@@ -370,9 +370,9 @@ def test_references_lists_names_and_credits(scdeconv):
 
 def test_download_fills_the_cache_for_a_machine_without_a_network(scdeconv, served, shared, monkeypatch):
     catalogue = sd.datasets.catalogue().loc[["human/pbmc_abis", "human/breast_cancer"]]
-    for file, url in zip(catalogue["file"], catalogue["url"], strict=True):
+    for url in set(" | ".join(catalogue["url"]).split(" | ")):
         (path := served / url.split("/", 3)[3]).parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(shared / "published/catalogue" / file)
+        path.symlink_to(shared / "published/catalogue" / path.name)
     assert scdeconv(f"references --download {' '.join(catalogue.index)}").exit_code == 0
     monkeypatch.setenv("SCDECONV_OFFLINE", "1")
     assert scdeconv(f"references --download {' '.join(catalogue.index)}").exit_code == 0
