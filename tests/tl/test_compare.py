@@ -397,16 +397,19 @@ def test_a_type_that_may_be_absent_throughout_is_not_tested(without_b):
     assert sd.tl.compare(bulk, "arm", groups={"Lymphoid": ["B", "NK"]})["p_value"].notna().all()
 
 
-def test_a_type_that_is_said_to_be_present_is_tested():
-    bulk = study()
+def test_a_rare_type_is_tested_if_it_clearly_rises_or_is_said_to_be_present():
+    bulk = study(folds=[1, 1, 1, 1, 1, 0.02])
     bulk.obsm["fractions_lower"] = bulk.obsm["fractions"].assign(DC=0)
     assert sd.tl.compare(bulk, "group")["p_value"].count() == 5
     assert sd.tl.compare(bulk, "group", present="DC")["p_value"].count() == 6
+    bulk.obsm["fractions"].iloc[20:, 5] *= 12
+    with pytest.warns(sd.ScdeconvWarning, match=r"hits are of absent types.*'DC'"):
+        assert changed(sd.tl.compare(bulk, "group")) == [["b", "DC"]]
     with pytest.raises(sd.InputError, match="present= names 'pDC'"):
         sd.tl.compare(bulk, "group", present=["pDC"])
 
 
-@pytest.mark.parametrize("level", ["type"])
+@pytest.mark.parametrize("level", ["type", "state"])
 def test_joined_results_give_the_table_of_the_whole(without_b, level):
     bulk = sd.tl.deconvolve(without_b[0], without_b[2], copy=True)
     table = sd.tl.compare(bulk, "arm", level=level)

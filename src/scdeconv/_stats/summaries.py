@@ -1,30 +1,13 @@
 """The tables of comparisons, and what they say about their samples."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
-from scdeconv._messages import InputError, listed, logger, warn
+from scdeconv._messages import logger, warn
 from scdeconv._stats.design import Coefficient, Design
 from scdeconv._stats.log_ratios import DETECTION_LIMIT
 
 _UNEVEN = 0.05  # a p-value
-_SELDOM = 0.01  # of the samples
-
-
-def surely_present(is_present: pd.DataFrame, known: str | Sequence[str], notes: list[str]) -> pd.Index:
-    """Return the types to test, from samples x types. A fit leaves an absent type a small share, which is no count."""
-    known = [known] if isinstance(known, str) else [str(label) for label in known]
-    if strangers := [label for label in known if label not in is_present]:
-        raise InputError(f"present= names {listed(strangers)}, which the fractions lack: {listed(is_present, 40)}.")
-    is_tested = (is_present.sum() >= max(2, _SELDOM * len(is_present))) | is_present.columns.isin(known)
-    if not is_tested.all():
-        notes.append(
-            f"Not tested, as they may be absent throughout: {listed(is_present.columns[~is_tested], 40)}. Sum them "
-            "with similar types in groups=, or name those that you know to be there as present=."
-        )
-    return is_present.columns[is_tested]
 
 
 def describe_shares(shares: pd.DataFrame, design: Design) -> pd.DataFrame:

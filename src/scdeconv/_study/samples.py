@@ -18,8 +18,9 @@ from scdeconv._validation.measured import estimated_shares, is_deconvolved
 Level = Literal["type", "state"]
 Quantity = Literal["cells", "rna"]
 
-#: Spots have no intervals. A slide counts as having a type that makes up this much of one spot, or of all.
-_CLEAR_IN_A_SPOT, _CLEAR_IN_A_SLIDE = 0.2, 0.05
+#: A sample surely has a type whose interval starts above the first of these. The other methods and spots have no
+#: intervals, and there it takes this share of the sample, or of one spot.
+_CLEAR_LOWER_END, _CLEAR_WITHOUT_INTERVAL, _CLEAR_IN_A_SPOT = 0.001, 0.03, 0.2
 
 
 class Samples(NamedTuple):
@@ -62,15 +63,15 @@ def load_samples(
     if is_of_spots(bulk, key):
         slides = pool_spots(bulk, key, columns, donor_key, region)
         is_poor = slides.mean(fit[["poor_fit"]])["poor_fit"].to_numpy() > 0.5  # type: ignore[index]
-        means = slides.mean(shares)
-        is_present = (slides.mean(shares >= _CLEAR_IN_A_SPOT) > 0) | (means >= _CLEAR_IN_A_SLIDE)
-        return Samples(slides.obs, means, is_present, is_poor, slides.donor_key, slides.notes)
+        is_present = slides.mean(shares >= _CLEAR_IN_A_SPOT) > 0
+        return Samples(slides.obs, slides.mean(shares), is_present, is_poor, slides.donor_key, slides.notes)
     if region is not None:
         raise InputError("region= chooses among the spots of slides. To choose among samples, give bulk[mask].")
     is_poor = np.zeros(bulk.n_obs, bool) if fit is None else (fit["status"] != "ok").to_numpy()
     lowest = _lower_ends(bulk, key, quantity, level, groups).reindex(columns=shares.columns)
-    is_present = shares.mask(lowest.notna().to_numpy(), lowest.to_numpy()) >= DETECTION_LIMIT
-    return Samples(bulk.obs.rename(columns=str), shares, is_present, is_poor, donor_key, [])
+    without_interval = shares >= (DETECTION_LIMIT if fit is None else _CLEAR_WITHOUT_INTERVAL)
+    is_present = np.where(lowest.notna(), lowest >= _CLEAR_LOWER_END, without_interval)
+    return Samples(bulk.obs.rename(columns=str), shares, shares.notna() & is_present, is_poor, donor_key, [])
 
 
 def _lower_ends(bulk: AnnData, key: str, quantity: Quantity, level: Level, groups: Grouping | None) -> pd.DataFrame:

@@ -52,6 +52,9 @@ def compare(
         Option(metavar="COLUMN=LABEL", help="Of slides, use only the spots with this label. Repeat it for several."),
     ] = None,
     expression: Annotated[bool, Option("--expression", help="Also test each gene in each cell type.")] = False,
+    no_adjust: Annotated[
+        bool, Option("--no-adjust", help="With --expression, learn no hidden factors, depth or shares from the genes.")
+    ] = False,
 ) -> None:
     """Test which cell types and genes differ between samples."""
     writers: Writers[AnnData] = {
@@ -78,7 +81,8 @@ def compare(
     console.tell(describe_tests(changes, _PRINTED))
     if expression:
         design |= {"covariates": model["covariates"], "donor_key": model["donor_key"], "groups": fractions["groups"]}
-        genes = tl.compare_expression(bulk, groupby, **design).dropna(subset="p_value").sort_values(["fdr", "p_value"])
+        genes = tl.compare_expression(bulk, groupby, adjust=not no_adjust, **design)
+        genes = genes.dropna(subset="p_value").sort_values(["fdr", "p_value"])
         console.tell(_describe_genes(genes))
     save(bulk, writers, out, console)
 

@@ -12,7 +12,8 @@ from scdeconv._messages import listed, warn
 from scdeconv._stats.design import build_design, design_columns
 from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import WHOLE_SAMPLE, check_types, compare_shares
-from scdeconv._stats.summaries import annotate, check_poor_fits, describe_shares, surely_present
+from scdeconv._stats.presence import check_hits, find_present
+from scdeconv._stats.summaries import annotate, check_poor_fits, describe_shares
 from scdeconv._study.samples import Level, Quantity, load_samples
 from scdeconv._study.slides import Region
 
@@ -69,7 +70,7 @@ def compare(
     reference_type
         A cell type that you know not to change, to use as the baseline.
     present
-        Types that you know to be in the samples. They are tested even if their intervals always reach 0.
+        Types that you know to be in the samples. They are tested however small their shares are.
     region
         The spots that count, as `{"layer": "L4"}` or a mask. By default all that were fitted.
     level
@@ -126,12 +127,17 @@ def compare(
     shares, poor = shares[design.used], samples.is_poor_fit[design.used]
     check_types(shares, reference_type)
     is_present = samples.is_present[design.used] | (shares.columns == reference_type)
-    tests = compare_shares(shares[surely_present(is_present, present, design.notes)], design, reference_type)
+    tested, doubtful = find_present(shares, is_present, present, design.notes)
 
-    table = describe_shares(shares, design).join(tests).reset_index(drop=True)
+    table = (
+        describe_shares(shares, design)
+        .join(compare_shares(shares[tested], design, reference_type))
+        .reset_index(drop=True)
+    )
     table["fdr"] = table.groupby("term")["p_value"].transform(lambda p: false_discovery_rate(p.to_numpy()))
     table["in_baseline"], table["n_poor_fit"] = table["in_baseline"] == 1, poor.sum()
     table["poor_fit_p_value"] = np.repeat(check_poor_fits(poor, design), shares.shape[1])
+    check_hits(table, doubtful, design.notes)
     if len(without := table.loc[table["relative_to"] == WHOLE_SAMPLE, "group"].unique()):
         design.notes.append(
             f"There is no baseline of unchanged types for {listed(without)}, as most types change against one another. "

@@ -12,7 +12,7 @@ from scdeconv._stats.cox import check_events, hazard_ratio, log_ratios_to
 from scdeconv._stats.design import covariate_columns, covariate_matrix
 from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import check_types
-from scdeconv._stats.summaries import surely_present
+from scdeconv._stats.presence import check_hits, find_present
 from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
 
@@ -90,13 +90,16 @@ def survival(
     adjusted = covariate_matrix(patients.obs, covariates, notes)
     check_events(int(outcomes["event"].sum()), 1 + adjusted.shape[1], notes)
 
-    ratios, tested = log_ratios_to(shares, reference_type), surely_present(patients.is_present, present, notes)
+    tested, doubtful = find_present(shares, patients.is_present, present, notes)
+    ratios = log_ratios_to(shares, reference_type)
     rows = [hazard_ratio(ratios[label].to_numpy(), adjusted, outcomes) for label in tested]
     table = pd.DataFrame(rows, tested).reindex(index=shares.columns, columns=_COLUMNS)
     table = table.assign(relative_to=reference_type or "all other cells", mean=shares.mean(), n_patients=shares.count())
     table["n_events"] = shares.notna().T @ outcomes["event"].astype(int)
     table["fdr"] = false_discovery_rate(table["p_value"].to_numpy())
+    table = table.rename_axis("cell_type").reset_index()
+    check_hits(table, doubtful, notes)
     for note in notes:
         logger.info(note)
     table.attrs = {"notes": notes}
-    return table.rename_axis("cell_type").reset_index()
+    return table
