@@ -8,7 +8,12 @@ import scdeconv as sd
 @pytest.mark.parametrize("kind", ["cells", "samples"])
 @pytest.mark.parametrize(
     ("column", "nuclei", "whole"),
-    [("suspension_type", "nucleus", "cell"), ("assay", "snRNA-seq", "10x 3' v3"), ("assay", "DroNc-seq", "Drop-seq")],
+    [
+        ("suspension_type", "nucleus", "cell"),
+        ("assay", "snRNA-seq", "10x 3' v3"),
+        ("assay", "DroNc-seq", "Drop-seq"),
+        ("assay", "10x_snRNA", "10x of mononuclear cells"),
+    ],
 )
 def test_nuclei_are_known_by_their_annotation(cells, kind, column, nuclei, whole):
     cells.obs[column] = nuclei

@@ -11,7 +11,7 @@ from scipy import sparse
 from scdeconv._measurement import MANY_READS, Platform, are_counts, are_means_per_cell, is_array, sums_platform
 
 _FULL_LENGTH_ASSAY = r"smart|ss2|fluidigm|flash.?seq|full.?length|patch.?seq"
-_NUCLEAR_ASSAY = r"nucle|\bsn[-_ ]?(rna|seq)|snuc|dronc|multiome"
+_NUCLEAR_ASSAY = r"(?<!mono)(?<!morpho)nucle(?!ic|at|ot)|(?<![a-z])sn([-_ ]?(rna|seq)|uc|$)|dronc|multiome"
 _CELL_COUNT_COLUMNS = ("n_cells", "n_obs_aggregated", "psbulk_cells", "psbulk_n_cells", "ncells")
 
 _RIBOSOMAL_PROTEIN = r"^(RP[LS]\d+[AXL]?|RPLP\d|RPSA)$"

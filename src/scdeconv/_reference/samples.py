@@ -95,14 +95,15 @@ def from_samples(
     if samples.counted and platform == "unknown":  # one row a type is as likely a sum of UMIs as of reads
         platform = "umi" if n_cells is not None else "counts" if np.median(table["n_cells"]) >= 2 else "unknown"
     n_cells, weights, contents = _weigh(samples, n_cells, platform)
-    total, counts = linear.sum(axis=1).mean(), np.array([[platform != "array" and count_step(row)] for row in linear])
+    total = linear.sum(axis=1).mean()
+    one_count = np.array([0 if platform == "array" else count_step(row) for row in linear])[:, None]
 
     def average(name: str, rows: np.ndarray, has_content: bool) -> State:
         shares = weights[rows] / weights[rows].sum()
-        counting = np.sqrt(shares**2 @ (counts[rows] * (linear[rows] + counts[rows])))
+        counting = np.sqrt(shares**2 @ (one_count[rows] * (linear[rows] + one_count[rows])))
         content = np.average(contents[rows], weights=n_cells[rows]) if has_content else np.nan
         mean = to_linear(shares @ samples.values[rows], samples.scale)
-        errors = np.maximum(_spread(linear[rows], shares), counting)
+        errors = np.maximum(_spread(linear[rows], weights[rows]), counting)
         return State(name, n_cells[rows].sum(), total, content, mean, errors)
 
     names = _state_names(samples, linear, obs.index, groups, members)
@@ -125,7 +126,7 @@ def from_samples(
     uns = {"scale": samples.scale, "platform": platform, "input": read}
     if platform == "array":
         uns["quantiles"] = to_linear(reference_quantiles(samples.values), samples.scale)
-    spread = np.array([_spread(linear[rows], weights[rows] / weights[rows].sum()) for rows in members], np.float32)
+    spread = np.array([_spread(linear[rows], weights[rows]) for rows in members], np.float32)
     replicates = [samples.values[rows] for rows in members]
     return Draft(table, samples.var, uns, statistic, np.array(values), mean, errors, spread, states, replicates)
 
@@ -140,9 +141,10 @@ def _weigh(samples: SortedSamples, n_cells: np.ndarray | None, platform: str) ->
     return sizes, sizes, samples.totals
 
 
-def _spread(linear: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _spread(linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the standard error of some rows' weighted mean that their differences show."""
-    return np.sqrt(shares @ (linear - shares @ linear) ** 2 / max(len(linear) - 1, 1))
+    squares = (linear - np.average(linear, 0, weights)) ** 2
+    return np.sqrt(np.average(squares, 0, weights) / max(len(linear) - 1, 1))
 
 
 def _state_names(

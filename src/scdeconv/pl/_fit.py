@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from scdeconv import _slots, get
 from scdeconv._deconvolve.shared import MARKER
-from scdeconv._expression.expected import ExpectedParts
+from scdeconv._expression.expected import expected_sample
 from scdeconv._messages import InputError, listed
 from scdeconv.pl._canvas import FONT_SIZE, INK, add_swatches, axes, point_style, set_title, short
 from scdeconv.pl._colors import Palette, colors_of, type_colors
@@ -57,9 +57,8 @@ def fit(
     fits, signature = get.fit(bulk, key=key), _slots.bulk_record(bulk, key)[_slots.SIGNATURE]
     row = _find(fits, sample)
     metrics = fits.iloc[row]
-    observed, parts = next(ExpectedParts(bulk, key)(np.array([row])))
-    known = parts[_slots.load_table(bulk, key + _slots.RNA).columns.isin(signature.obs["cell_type"])]
-    x, y = (1 + 1e6 * values / np.nansum(observed) for values in (known.sum(axis=0), observed))
+    observed, known = expected_sample(bulk, key, row)
+    x, y = (1 + 1e6 * values / np.nansum(observed) for values in (known, observed))
     mine = (signature.obs["tissue"].astype(str) == metrics["tissue"]).to_numpy()
     colors = type_colors(signature.obs["cell_type"][mine], colors_of(bulk, key), palette)
 
