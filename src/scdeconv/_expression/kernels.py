@@ -20,24 +20,29 @@ def move_to_sums(parts: np.ndarray, variances: np.ndarray, sums: np.ndarray) -> 
     tilt, widest = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
     total, slope = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
     for s in range(n_samples):
-        tilt[:], widest[:] = 0, 0
-        for _ in range(_STEPS):
+        tilt[:], widest[:], total[:], slope[:] = 0, 0, 0, 0
+        for k in range(n_types):
+            part, variance = parts[k, s], variances[k]
+            for g in range(n_genes):
+                total[g] += part[g]
+                slope[g] += part[g] * part[g] * variance[g]
+                widest[g] = max(widest[g], part[g] * variance[g])
+        for step in range(_STEPS):
+            for g in range(n_genes):
+                newton = total[g] * (one - total[g] / (sums[s, g] + tiny * total[g])) / slope[g]
+                tilt[g] += min(newton, np.float32(0.9) * (one / widest[g] - tilt[g]))
             total[:], slope[:] = 0, 0
             for k in range(n_types):
+                part, variance = parts[k, s], variances[k]
                 for g in range(n_genes):
-                    width = parts[k, s, g] * variances[k, g]
-                    factor = one / (one - tilt[g] * width)
-                    total[g] += parts[k, s, g] * factor
-                    slope[g] += parts[k, s, g] * factor * factor * width
-                    widest[g] = max(widest[g], width)
-            for g in range(n_genes):
-                step = total[g] * (one - total[g] / (sums[s, g] + tiny * total[g])) / slope[g]
-                tilt[g] += min(step, np.float32(0.9) * (one / widest[g] - tilt[g]))
-        total[:] = 0
+                    moved = part[g] / (one - tilt[g] * part[g] * variance[g])
+                    total[g] += moved
+                    slope[g] += moved * moved * variance[g]
+                    if step == _STEPS - 1:
+                        part[g] = moved
+        for g in range(n_genes):
+            total[g] = sums[s, g] / total[g]
         for k in range(n_types):
+            part = parts[k, s]
             for g in range(n_genes):
-                parts[k, s, g] /= one - tilt[g] * parts[k, s, g] * variances[k, g]
-                total[g] += parts[k, s, g]
-        for k in range(n_types):
-            for g in range(n_genes):
-                parts[k, s, g] *= sums[s, g] / total[g]
+                part[g] *= total[g]

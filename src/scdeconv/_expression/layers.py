@@ -13,7 +13,7 @@ from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError
 
 _SAMPLES_PER_TYPE = 3
-_VALUES_IN_A_BLOCK = 1_500_000
+_VALUES_IN_A_BLOCK = 2_500_000
 #: No sample is taken to have been counted more deeply than this, per million.
 _FINEST_COUNT = 0.05
 
@@ -65,7 +65,9 @@ def split_samples(
         counts = in_group @ measured
         counts[counts == 0] = np.nan
         for k in range(n_types):
-            np.divide(in_own_unit @ own[k], counts, out=parts[k, :, genes])
+            parts[k, :, genes] = in_own_unit @ own[k]
+        if (counts != 1).any():
+            parts[:, :, genes] /= counts
 
     width = max(_VALUES_IN_A_BLOCK // shares.size, 16)
     blocks = [slice(start, start + width) for start in range(0, n_genes, width)]
@@ -95,6 +97,8 @@ def _indicator(group_of: np.ndarray, n_groups: int) -> sparse.csr_array:
 
 def _group_means(reader: BulkReader, group_of: np.ndarray, n_groups: int) -> np.ndarray:
     """Return groups x genes of the bulk, over the values that were measured."""
+    if np.array_equal(group_of, np.arange(n_groups)):
+        return reader.linear(group_of)
     total = np.zeros((n_groups, reader.array.shape[1]))
     counts, used = np.zeros(total.shape, np.float32), np.flatnonzero(group_of >= 0)
     for block in np.array_split(used, len(used) // 16 + 1) if len(used) else []:

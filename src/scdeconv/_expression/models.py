@@ -53,10 +53,10 @@ def changes_in_bulk(
     """Fit the log of each gene over what composition gives. Return its changes, and its geometric mean."""
     fits, means, shares, levels = [], [], (shares.clip(0) / offset).astype(np.float32), levels.astype(np.float32)
     for genes in _blocks(values):
-        logs = np.log1p(values[:, genes] / offset)
+        logs = np.log(values[:, genes] / offset + 1)
         means.append(offset * np.expm1(logs.mean(axis=0, dtype=float)) + 1e-6)
         # Skewed values leave a small group too little spread by chance, so no error is taken under the pooled one.
-        fits.append(model.fit(logs - np.log1p(shares @ levels[:, genes]), True)[:2])
+        fits.append(model.fit(logs - np.log(shares @ levels[:, genes] + 1), True)[:2])
     (effects, errors), typical = np.concatenate(fits, axis=2), np.concatenate(means)
     # No gene is measured better than it was counted, though a group that is all zeros may look so.
     counting = np.outer(model.unit_error, np.sqrt(one_count * typical) / (typical + offset))

@@ -25,7 +25,7 @@ _OWN, _OWN_IN_TUMOUR, _TECHNICAL = 0.06, 0.1, 0.01
 _TUMOUR_IN_PATTERNS = 15.0
 #: The variances above weigh as much as this many samples.
 _PRIOR_SAMPLES = 4
-_SHARE_ERROR = 0.007
+_SHARE_ERROR = 0.01
 _SAMPLES_FOR_RELIABILITY = 100
 
 
@@ -45,12 +45,12 @@ class CohortModel(NamedTuple):
 
     def expected(self, genes: slice | np.ndarray) -> np.ndarray:
         """Return types x samples x genes, by the shares and states alone."""
-        levels = self.levels[:, genes].astype(np.float32)
-        parts = self.shares.T.astype(np.float32).clip(1e-8)[:, :, None] * levels[:, None]
+        levels = self.levels[:, genes].astype(np.float32, order="C")
+        parts = self.shares.T.astype(np.float32, order="C").clip(1e-8)[:, :, None] * levels[:, None]
         for part, level, scores, directions in zip(parts, levels, self.scores, self.directions, strict=True):
             if len(directions):
                 np.maximum(part + scores @ (directions[:, genes] * level), 0.2 * part, out=part)
-        return np.ascontiguousarray(parts)
+        return parts
 
 
 class GeneSplit(NamedTuple):
@@ -76,7 +76,7 @@ def learn_cohort(values: np.ndarray, one_count: np.ndarray, shares: np.ndarray, 
     blocks = np.array_split(guides, len(guides) // 128 + 1)
     ratios = _log_ratios(observed, np.hstack([model.expected(block).sum(axis=0) for block in blocks]))
     ratios = (ratios - ratios.mean(axis=0)) / ratios.std(axis=0).clip(0.05)
-    return model._replace(patterns=_patterns(ratios).astype(np.float32))
+    return model._replace(patterns=_patterns(ratios))
 
 
 def split_genes(model: CohortModel, values: np.ndarray, genes: slice, *, with_noise: bool) -> GeneSplit:
@@ -124,13 +124,14 @@ def _state_directions(states: np.ndarray) -> np.ndarray:
 def _patterns(residuals: np.ndarray) -> np.ndarray:
     n_samples, n_genes = residuals.shape
     most = min(_MOST_PATTERNS, n_samples // _SAMPLES_PER_PATTERN, n_genes // _GENES_PER_PATTERN)
-    return strong_patterns(residuals, n_samples - 1, most)
+    return strong_patterns(residuals, n_samples - 1, most).astype(np.float32)
 
 
 def _refit_samples(
     values: np.ndarray, shares: np.ndarray, levels: np.ndarray, directions: list[np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return the shares, and each type's scores on its directions, as the cohort's levels bear them out."""
+    shares, levels = shares.astype(np.float32), levels.astype(np.float32)
     fitted, sizes = shares @ levels, [len(own) for own in directions]
     weights = 1 / np.sqrt(((values - fitted) ** 2).mean(axis=0) + _TECHNICAL * fitted.mean(axis=0) ** 2)
     residuals = (values - fitted) * weights
@@ -139,17 +140,18 @@ def _refit_samples(
 
     # The patterns that neither explains, such as a tumour's own, would otherwise be taken for shares and states.
     patterns = _patterns(residuals - _ridge(residuals, basis, spreads) @ basis)
-    basis = np.vstack([basis, patterns.T @ residuals / np.sqrt(len(values))])
+    basis = np.vstack([basis, patterns.T @ residuals / len(values) ** 0.5])
     changes = _ridge(residuals, basis, np.hstack([spreads, np.ones_like(patterns)]))
-    of_shares, *scores, _ = np.split(changes.astype(np.float32), np.cumsum([len(levels), *sizes]), axis=1)
-    return np.maximum(shares + of_shares, 0.2 * shares), scores
+    of_shares, *scores, _ = np.split(changes, np.cumsum([len(levels), *sizes]), axis=1)
+    return np.maximum(shares + of_shares, 0.2 * shares).astype(float), scores
 
 
 def _ridge(residuals: np.ndarray, basis: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     """Regress each sample on the rows of `basis`, where its coefficients have the standard deviations `spreads`."""
-    gram, identity = basis @ basis.T, np.eye(len(basis))
+    gram, identity = basis.astype(float) @ basis.T, np.eye(len(basis))
     samples = zip(spreads, residuals @ basis.T, strict=True)
-    return spreads * [np.linalg.solve(gram * np.outer(sd, sd) + identity, sd * products) for sd, products in samples]
+    solved = [np.linalg.solve(sd * gram * sd[:, None] + identity, sd * products) for sd, products in samples]
+    return (spreads * solved).astype(np.float32)
 
 
 def _log_ratios(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -164,7 +166,7 @@ def _follow_patterns(values: np.ndarray, expected: np.ndarray, patterns: np.ndar
     loadings, mean = patterns.T @ ratios, ratios.mean(axis=0)
     explained = (loadings**2).sum(axis=0) + 1e-12
     by_chance = (n_samples * ratios.var(axis=0) - explained) * n_patterns / max(n_samples - n_patterns - 1, 1)
-    change = np.expm1(mean + patterns @ (loadings * (1 - by_chance / explained).clip(0, 1)))
+    change = np.exp(mean + patterns @ (loadings * (1 - by_chance / explained).clip(0, 1))) - 1
     return np.maximum(expected + change * (1.3 * expected + 1), 0.05 * expected)
 
 

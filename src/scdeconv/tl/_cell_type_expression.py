@@ -99,11 +99,12 @@ def cell_type_expression(
     names = _slots.safe_names(members.columns)
     shares = sum_groups(mixtures.shares, members).groupby(group_of).mean().reindex(range(len(obs)))
     enough, told = (shares >= LEAST_SHARE).to_numpy(), reliability >= _LEAST_RELIABILITY
+    told_or_nan = np.where(told, 1, np.nan).astype(np.float32)
     for k, own in enumerate(layers):
         own[shares.iloc[:, k].isna()] = np.nan
         if per_million:
-            own *= np.where(enough[:, k], 1e6 / np.nansum(own, axis=1).clip(1e-30), np.nan)[:, None].astype(np.float32)
-            own *= np.where(told[k], 1, np.nan).astype(np.float32)
+            for sample, is_enough in zip(own, enough[:, k], strict=True):
+                sample *= told_or_nan[k] * (1e6 / np.nansum(sample) if is_enough else np.nan)
     by_gene = {"share": gene_share, "reliability": reliability, "supported": told}
     return AnnData(
         total,
