@@ -12,6 +12,8 @@ python -m benchmarks.spots bins             # the same for 700,000 bins, with th
 """
 
 import json
+import math
+import os
 import sys
 import tempfile
 import time
@@ -246,12 +248,28 @@ def shallow():
     show("RMSE of thinned slides", table.assign(Mean=table.mean(axis=1)))
 
 
+@cache
+def rctd_tables(most_counts=400):
+    """Integrate RCTD's likelihood for a coarse grid of its sigma. rctd-py would download 400 MB of such tables."""
+    from rctd._likelihood import _ht_pdf_norm, build_x_vals, compute_q_matrix
+
+    means, logs, sigmas = build_x_vals(), np.arange(-20, 20, 0.02), np.r_[20:70:5, 70:201:10]
+    densities = np.array([0.02 * _ht_pdf_norm(100 * logs / sigma) * 100 / sigma for sigma in sigmas])
+    rates = logs[:, None] + np.log(means)
+    each = [densities @ np.exp(k * rates - np.exp(rates) - math.lgamma(k + 1)) for k in range(most_counts + 3)]
+    tables = dict(zip(map("Q_{}".format, sigmas), np.log(np.maximum(np.stack(each, axis=1), 1e-300)), strict=True))
+    np.testing.assert_allclose(tables["Q_100"][:6], compute_q_matrix(1.0, means, 3), atol=0.01)
+    return tables | {"X_vals": means}
+
+
 def rctd_doublets(slide, cells):
     """Return RCTD's first type where it calls a singlet, and else its weights of two."""
     from rctd import RCTDConfig, Reference, run_rctd
 
     reference = Reference(cells, cell_min=5, min_UMI=20)
-    found = run_rctd(slide, reference, mode="doublet", config=RCTDConfig(UMI_min=20, compile=False))
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, RCTD_Q_MATRICES=folder):
+        np.savez(Path(folder) / "q_matrices.npz", **rctd_tables())
+        found = run_rctd(slide, reference, mode="doublet", config=RCTDConfig(UMI_min=20, K_val=400, compile=False))
     weights = np.where(found.spot_class[:, None] == 1, [1, 0], found.weights_doublet)
     types = np.eye(len(found.cell_type_names))
     table = weights[:, :1] * types[found.first_type] + weights[:, 1:] * types[found.second_type]
@@ -259,13 +277,16 @@ def rctd_doublets(slide, cells):
 
 
 def few_cells(peer=None):
-    """Each study is fitted with the next of its tissue. Half of the spots have one cell, and half two."""
+    """Each study is fitted with the next of its tissue. Half of the spots have one cell, and half two.
+
+    RCTD is slow, so with it a slide has 100 spots, and otherwise 300.
+    """
     rng, rows = np.random.default_rng(0), {}
     for tissue, names in STUDIES.items():
         for source, reference in zip(names, np.roll(list(names), -1), strict=True):
             cells, groups = read_cells(DATA / f"{source}.h5ad"), groups_of(tissue, source)
             pools = [np.flatnonzero(cells.obs["cell_type"].isin(labels)) for labels in groups.values()]
-            numbers = rng.multinomial(np.tile([1, 2], 150), rng.dirichlet(np.full(len(pools), 4.0)))
+            numbers = rng.multinomial(np.tile([1, 2], 50 if peer else 150), rng.dirichlet(np.full(len(pools), 4.0)))
             slide, other = thinned(sum_cells(cells, pools, numbers, rng), 1000, rng), DATA / f"{reference}.h5ad"
             methods = {
                 "default": deconvolve(slide, signature_of(other)),
