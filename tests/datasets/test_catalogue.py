@@ -52,7 +52,7 @@ def test_the_tables_agree_with_each_other():
     assert set(_tables.clusters()["label"]) <= set(labels.index)
     assert {source.file for name in _tables.recipes() for source in _tables.sources_of(name)} == set(_tables.sources())
     for name, recipe in _tables.recipes().items():
-        if not recipe.files[0].endswith(".csv"):
+        if recipe.method == "robust":
             chosen = choose_clusters(name)
             assert set(chosen["file"]) == {source.file for source in _tables.sources_of(name)}, name
             assert set(recipe.labels or ()) <= set(chosen["label"]), name
@@ -174,3 +174,21 @@ def test_human_blood_finds_the_neutrophils_of_whole_blood(cached, shared):
     sd.tl.deconvolve(bulk, "human/blood")
     truth = pd.read_csv(shared / "panel/truth/newman2019_wholeblood.csv", index_col=0)
     assert (sd.get.fractions(bulk)["Neutrophil"] - truth["Neutrophil"]).abs().mean() < 0.08
+
+
+def test_human_blood_tells_naive_cd8_from_naive_cd4_t_cells(cached, shared):
+    bulk = sd.io.read_bulk(shared / "panel/fine/bulk/cmipb2020.csv.gz")
+    sd.tl.deconvolve(bulk, "human/blood")
+    states, truth = sd.get.fractions(bulk, level="state"), pd.read_csv(shared / "panel/fine/truth/cmipb2020.csv")
+    found = states["Naive CD8 T cell"].sum() / states["Naive CD4 T cell"].sum()
+    assert found == pytest.approx(truth["Naive CD8"].sum() / truth["Naive CD4"].sum(), rel=0.3)
+    assert {"Regulatory T cell", "MAIT cell"} < set(states)
+
+
+@pytest.mark.parametrize(("organ", "tissue"), [("heart", "Heart - Left Ventricle"), ("liver", "Liver")])
+def test_an_organs_reference_fits_its_own_tissue_and_not_an_artery(cached, shared, organ, tissue):
+    bulk = sd.io.read_bulk(shared / "data/tissues/gtex_tissue_means.csv.gz")[[tissue, "Artery - Aorta", "Lung"]].copy()
+    with pytest.warns(sd.ScdeconvWarning, match="2 of 3 samples fit poorly"):
+        sd.tl.deconvolve(bulk, signature := sd.datasets.reference(f"human/{organ}"))
+    assert (sd.get.fit(bulk)["status"] == "ok").tolist() == [True, False, False]
+    assert sd.get.fractions(bulk, quantity="rna").loc[tissue, signature.obs["parenchyma"]].sum() > 0.4

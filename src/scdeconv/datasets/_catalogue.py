@@ -8,7 +8,7 @@ import pandas as pd
 
 from scdeconv import _download
 from scdeconv._messages import InputError, listed
-from scdeconv.datasets._tables import recipes, removed, sources_of
+from scdeconv.datasets._tables import contents, recipes, sources_of
 
 
 def catalogue() -> pd.DataFrame:
@@ -63,8 +63,8 @@ def find_name(text: str, problem: str = "is not the name of a public reference")
     name = "/".join("_".join(_words(part)) for part in text.split("/"))
     if name in recipes() and not text.endswith((".", "/")):
         return name
-    if name in removed():
-        raise InputError(f"{name!r} is no longer in the catalogue: {removed()[name]}.")
+    if advice := contents()["removed"].get(name):
+        raise InputError(f"{name!r} is no longer in the catalogue: {advice}.")
     nearest = sorted(recipes(), key=lambda known: _likeness(text, known), reverse=True)[:4]
     raise InputError(
         f"{text!r} {problem}. The nearest names are {listed(nearest)}; sd.datasets.catalogue() lists them all."

@@ -1,17 +1,12 @@
 """The two papers' own matrices. They have no licence, so they are downloaded and never shipped."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 
 from anndata import AnnData
 
 from scdeconv._genes import gene_symbols
 from scdeconv._messages import InputError, listed
-from scdeconv._signature import NO_TISSUE, assemble
-from scdeconv.datasets._catalogue import download
-from scdeconv.datasets._tables import sources_of
-from scdeconv.io import read_signature
+from scdeconv.datasets._load import reference
 
 TISSUES = ("blood", "bone marrow", "kidney", "liver", "lung", "mammary gland", "muscle", "small intestine", "spleen")
 
@@ -36,11 +31,11 @@ def tissue_immucc(tissue: str) -> AnnData:
     'Lung.sig.matrix.csv'
     >>> signature = sd.datasets.tissue_immucc("lung")  # doctest: +SKIP
     """
-    stems = {key: sources_of(_tissue_name(key))[0].file.partition(".sig")[0] for key in TISSUES}
-    spellings = {_letters(name): key for key, stem in stems.items() for name in (key, stem)}
-    if (known := spellings.get(_letters(tissue))) is None:
+    file_names = {"peripheralblood": "blood", "mammaryglandpregnancy": "mammary gland"}
+    spellings = {name.replace(" ", ""): name for name in TISSUES} | file_names
+    if (known := spellings.get(re.sub("[^a-z]", "", str(tissue).lower()))) is None:
         raise InputError(f"There is no published matrix for tissue={tissue!r}. Use one of {listed(TISSUES, 9)}.")
-    return _signature(_tissue_name(known), method="nu_svr", tissue=known)
+    return reference(f"mouse/tissue_immucc_{known}")
 
 
 def seq_immucc() -> AnnData:
@@ -57,7 +52,7 @@ def seq_immucc() -> AnnData:
     'SignatureMatrix.rnaseq.csv'
     >>> signature = sd.datasets.seq_immucc()  # doctest: +SKIP
     """
-    return _signature("mouse/seq_immucc", method="nu_svr")
+    return reference("mouse/seq_immucc")
 
 
 def refges() -> AnnData:
@@ -74,7 +69,7 @@ def refges() -> AnnData:
     'Pre.reference.csv'
     >>> signature = sd.datasets.refges()  # doctest: +SKIP
     """
-    return _signature("human/refges", method="epsilon_svr")
+    return reference("human/refges")
 
 
 def seq_immucc_genes() -> list[str]:
@@ -110,25 +105,3 @@ def tissue_immucc_genes() -> list[str]:
     >>> genes = sd.datasets.tissue_immucc_genes()  # doctest: +SKIP
     """
     return sorted({gene for tissue in TISSUES for gene in tissue_immucc(tissue).var_names})
-
-
-def paper_loaders() -> dict[str, Callable[[], AnnData]]:
-    """Return the function that stands behind each of the matrices' names in the catalogue."""
-    by_tissue = {_tissue_name(tissue): partial(tissue_immucc, tissue) for tissue in TISSUES}
-    return {**by_tissue, "mouse/seq_immucc": seq_immucc, "human/refges": refges}
-
-
-def _tissue_name(tissue: str) -> str:
-    return "mouse/tissue_immucc_" + tissue.replace(" ", "_")
-
-
-def _letters(name: str) -> str:
-    return re.sub("[^a-z]", "", str(name).lower())
-
-
-def _signature(name: str, *, method: str, tissue: str = NO_TISSUE) -> AnnData:
-    (source,) = sources_of(name)
-    table = read_signature(*download(name), scale=source.scale)  # type: ignore[arg-type]
-    obs = table.obs[["cell_type"]].assign(tissue=tissue)
-    facts = {"name": name, "citation": source.citation, "file": source.file}
-    return assemble(table.X, obs, table.var, scale=source.scale, platform=source.platform, method=method, **facts)

@@ -13,12 +13,11 @@ TABLES = files(__package__) / "tables"
 
 
 class Source(NamedTuple):
-    """One published file."""
+    """One published file. `tables/README.md` explains the fields, here and in `Recipe`."""
 
     file: str
     platform: Platform
     scale: str
-    #: Whether a profile's total is its RNA per cell.
     per_cell: bool
     licence: str
     citation: str
@@ -31,13 +30,11 @@ class Recipe(NamedTuple):
 
     files: list[str]
     tissue: str = ""
-    #: Each gathers the clusters that have it or a finer label. By default, all the files' labels.
     labels: list[str] | None = None
     borrows: tuple[str, ...] = ()
-    #: The types that make the organ what it is. A sample with next to none of them is of another.
     parenchyma: tuple[str, ...] = ()
-    #: The usual share of each label's cells, where it is known.
     abundance: dict[str, float] | None = None
+    method: str = "robust"
 
 
 @cache
@@ -68,12 +65,12 @@ def ancestry(label: str) -> tuple[str, ...]:
 @cache
 def recipes() -> dict[str, Recipe]:
     """Return the references by their names."""
-    return {name: Recipe(**recipe) for name, recipe in _references()["references"].items()}
+    return {name: Recipe(**recipe) for name, recipe in contents()["references"].items()}
 
 
 def borrowed_by(name: str) -> list[Recipe]:
     """Return the parts or other references that complete a reference."""
-    return [recipes().get(part) or Recipe(**_references()["parts"][part]) for part in recipes()[name].borrows]
+    return [recipes().get(part) or Recipe(**contents()["parts"][part]) for part in recipes()[name].borrows]
 
 
 def sources_of(name: str) -> list[Source]:
@@ -82,13 +79,9 @@ def sources_of(name: str) -> list[Source]:
     return [sources()[file] for file in dict.fromkeys(names)]
 
 
-def removed() -> dict[str, str]:
-    """Return why each former name is gone, and what to use."""
-    return dict(_references()["removed"])
-
-
 @cache
-def _references() -> dict[str, Any]:
+def contents() -> dict[str, Any]:
+    """Return the `references`, the `parts` that they borrow, and the advice on `removed` names."""
     return tomllib.loads((TABLES / "references.toml").read_text(encoding="utf-8"))
 
 
