@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,12 +30,6 @@ class Coefficient(NamedTuple):
     #: What the column was divided by, so that no tolerance depends on the unit of a slope.
     unit: float
     sides: tuple[np.ndarray, np.ndarray] | None
-
-
-class _Level(NamedTuple):
-    code: int
-    #: False for a level that other terms are nested in.
-    has_reference: bool
 
 
 @dataclass(frozen=True)
@@ -100,18 +94,10 @@ def build_design(
         if held := [f"{each} is {_origin(values[each])}" for each in dict.fromkeys(partners)]:
             notes.append(f"As it is in an interaction, {_name(term)!r} is the effect where {' and '.join(held)}.")
 
-    matrix, columns = _model_matrix(terms, values)
-    units = np.where(np.ptp(matrix, axis=0) > 0, np.ptp(matrix, axis=0), 1)
-    design = Design(
-        used,
-        matrix / units,
-        [_describe(k, term, levels, values, units[k]) for k, (term, levels) in enumerate(columns) if term in tested],
-        np.array([any(set(term) <= set(other) for other in tested) for term, _ in columns]),
-        donors,
-        donor_key,
-        "~ " + " + ".join(map(_name, terms)),
-        notes,
-    )
+    matrix, term_of, described = _model_matrix(terms, values)
+    reported = [coefficient for coefficient, term in zip(described, term_of, strict=True) if term in tested]
+    primary = np.array([any(set(term) <= set(other) for other in tested) for term in term_of])
+    design = Design(used, matrix, reported, primary, donors, donor_key, "~ " + " + ".join(map(_name, terms)), notes)
     _check_estimable(design, strict=groupby is not None)
     return design
 
@@ -126,8 +112,7 @@ def covariate_matrix(obs: pd.DataFrame, covariates: str | Sequence[str] | None, 
     if not (terms := _covariate_terms(obs, covariates)):
         return np.empty((len(obs), 0))
     matrix = _model_matrix(terms, _read_variables(obs.infer_objects(), terms, None, np.arange(len(obs)), notes))[0]
-    varies = np.ptp(matrix, axis=0) > 0
-    return (matrix - matrix.mean(axis=0))[:, varies] / matrix.std(axis=0)[varies]
+    return matrix[:, np.ptp(matrix, axis=0) > 0]
 
 
 def _choose_terms(
@@ -214,31 +199,27 @@ def _put_references_first(
 
 
 def _model_matrix(
-    terms: list[Term], values: Mapping[Variable, pd.Categorical | np.ndarray]
-) -> tuple[np.ndarray, list[tuple[Term, dict[Variable, _Level]]]]:
-    """Return the matrix and, for each column, its term and the level of each of its factors."""
+    terms: list[Term], values: Mapping[Variable, Any]
+) -> tuple[np.ndarray, list[Term], list[Coefficient]]:
+    """Return the matrix, with each column scaled to a range of 1, and each column's term and description."""
     from formulaic import model_matrix
 
-    names = {variable: f"v{k}" for k, variable in enumerate(values)}
-    variables, table, widths = list(values), {}, {}
-    for variable, column in values.items():
-        is_factor = isinstance(column, pd.Categorical)
-        table[names[variable]] = pd.Categorical(column.codes) if is_factor else column  # type: ignore[union-attr]
-        widths[variable] = len(column.categories) if is_factor else 1  # type: ignore[union-attr]
+    factors = {variable: own for variable, own in values.items() if isinstance(own, pd.Categorical)}
+    widths = dict.fromkeys(values, 1) | {variable: len(own.categories) for variable, own in factors.items()}
     if (width := sum(prod(widths[variable] for variable in term) for term in terms)) > MAX_COEFFICIENTS:
         raise InputError(
             f"The model has {width:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}. "
             f"If {str(max(widths, key=widths.__getitem__))!r} is a measurement, convert it to numbers."
         )
+    # formulaic sees only names and codes that are made here.
+    names = {variable: f"v{k}" for k, variable in enumerate(values)}
+    table = {names[each]: pd.Categorical(own.codes) if each in factors else own for each, own in values.items()}
     by_text = {":".join(names[variable] for variable in term): term for term in terms}
     matrix = model_matrix(" + ".join(by_text), pd.DataFrame(table), context={})
-    columns = []
-    for term, positions in matrix.model_spec.term_indices.items():
-        for name in matrix.columns[positions]:
-            found = re.findall(r"v(\d+)\[(T\.)?(\d+)\]", name)
-            levels = {variables[int(k)]: _Level(int(code), bool(treatment)) for k, treatment, code in found}
-            columns.append((by_text.get(str(term), ()), levels))
-    return matrix.to_numpy(dtype=float), columns
+    units = (matrix.max() - matrix.min()).replace(0, 1).to_numpy(dtype=float)
+    term_of = [by_text.get(str(term), ()) for term, own in matrix.model_spec.term_indices.items() for _ in own]
+    described = [_describe(k, term, matrix.columns[k], names, factors, units[k]) for k, term in enumerate(term_of)]
+    return matrix.to_numpy(dtype=float) / units, term_of, described
 
 
 def _name(term: Term) -> str:
@@ -250,18 +231,21 @@ def _origin(values: pd.Categorical | np.ndarray) -> str:
 
 
 def _describe(
-    position: int, term: Term, levels: dict[Variable, _Level], values: Mapping[Variable, pd.Categorical], unit: float
+    position: int, term: Term, column: str, names: dict[Variable, str], factors: dict[Variable, Any], unit: float
 ) -> Coefficient:
-    slopes = [each for each in term if not isinstance(values[each], pd.Categorical)]
-    names = {each: values[each].categories[level.code] for each, level in levels.items()} | {
-        each: str(each) for each in slopes
-    }
-    group = ":".join(names[each] for each in term if each in names)
-    reference = ":".join(values[each].categories[0] for each, level in levels.items() if level.has_reference)
-    sides = None
-    if len(term) == len(levels) == 1:
-        sides = values[term[0]].codes == levels[term[0]].code, values[term[0]].codes == 0
-    return Coefficient(position, _name(term), group, reference, bool(slopes), unit, sides)
+    """Read formulaic's name of a column, such as `v0[T.1]:v2`. A level that other terms are nested in has no `T.`."""
+    groups, references, sides = [], [], None
+    for variable in term:
+        if variable not in factors:
+            groups.append(str(variable))
+        elif level := re.search(rf"{names[variable]}\[(T\.)?(\d+)\]", column):
+            factor, code = factors[variable], int(level[2])
+            groups.append(factor.categories[code])
+            if level[1]:
+                references.append(factor.categories[0])
+            sides = (factor.codes == code, factor.codes == 0) if len(term) == 1 else None
+    is_slope = not set(term) <= set(factors)
+    return Coefficient(position, _name(term), ":".join(groups), ":".join(references), is_slope, unit, sides)
 
 
 def _check_estimable(design: Design, *, strict: bool) -> None:

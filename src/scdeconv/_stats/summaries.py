@@ -1,13 +1,19 @@
-"""The tables of comparisons, and what they say about their samples."""
+"""What the tests say about their samples and types: which types may be absent, and where the poor fits are."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from scdeconv._messages import logger, warn
+from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._stats.design import Coefficient, Design
 from scdeconv._stats.log_ratios import DETECTION_LIMIT
 
 _UNEVEN = 0.05  # a p-value
+_SELDOM = 0.01  # of the samples
+#: A rare type's interval reaches 0 even where it is well measured. It is still tested if its share passes the second
+#: of these, or passes the first and is that many times its own low values, which an absent type's seldom does.
+_LEFT_TO_ABSENT_TYPES, _CLEAR_RISE = (0.003, 0.015), 10
 
 
 def describe_shares(shares: pd.DataFrame, design: Design) -> pd.DataFrame:
@@ -68,3 +74,34 @@ def annotate(table: pd.DataFrame, design: Design) -> pd.DataFrame:
         logger.info(note)
     table.attrs = {"formula": design.formula, "donor_key": design.donor_key, "notes": list(design.notes)}
     return table
+
+
+def find_present(
+    shares: pd.DataFrame, is_sure: pd.DataFrame, known: str | Sequence[str], notes: list[str]
+) -> tuple[pd.Index, pd.Index]:
+    """Return the types to test, and those of them that are not surely present. Both tables are samples x types.
+
+    A fit leaves an absent type a small share, which moves with the rest of the sample.
+    """
+    known = [known] if isinstance(known, str) else [str(label) for label in known]
+    if strangers := [label for label in known if label not in shares]:
+        raise InputError(f"present= names {listed(strangers)}, which the fractions lack: {listed(shares, 40)}.")
+    is_likely = is_sure | (shares >= (_CLEAR_RISE * shares.quantile(0.1)).clip(*_LEFT_TO_ABSENT_TYPES))
+    types, fewest = shares.columns, max(2, _SELDOM * len(shares))
+    sure, likely = ((table.sum() >= fewest) | types.isin(known) for table in (is_sure, is_likely))
+    if not likely.all():
+        notes.append(
+            f"Not tested, as they may be absent throughout: {listed(types[~likely], 40)}. Sum them with similar types "
+            "in groups=, or name those that you know to be there as present=."
+        )
+    return types[likely], types[likely & ~sure]
+
+
+def check_hits(table: pd.DataFrame, doubtful: pd.Index, notes: list[str]) -> None:
+    """Warn of hits in types that are not surely present."""
+    if len(hits := doubtful.intersection(table.loc[table["fdr"] < 0.05, "cell_type"])):
+        notes.append(
+            f"The fit cannot rule out that these hits are of absent types, whose shares follow a similar type's: "
+            f"{listed(hits, 40)}. Check their markers. If you know them to be there, name them as present=."
+        )
+        warn(notes[-1])

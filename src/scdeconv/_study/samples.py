@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv import _slots, get
+from scdeconv import _slots
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._messages import InputError, check_choice
 from scdeconv._result import load_shares
@@ -39,10 +39,7 @@ class Samples(NamedTuple):
 def load_fractions(bulk: AnnData, key: str, quantity: Quantity, level: Level, groups: Grouping | None) -> pd.DataFrame:
     """Return the fractions of a result, of joined results, or of any other table in `obsm`."""
     check_choice("level", level, ("type", "state"))
-    if level == "type" and key in bulk.uns:
-        shares = estimated_shares(bulk, key, quantity)
-    else:
-        shares = load_shares(bulk, key, quantity, states=level == "state")
+    shares = estimated_shares(bulk, key, quantity) if level == "type" else load_shares(bulk, key, quantity, states=True)
     return sum_groups(shares, membership(shares.columns, groups, keep_rest=True))
 
 
@@ -68,19 +65,14 @@ def load_samples(
     if region is not None:
         raise InputError("region= chooses among the spots of slides. To choose among samples, give bulk[mask].")
     is_poor = np.zeros(bulk.n_obs, bool) if fit is None else (fit["status"] != "ok").to_numpy()
-    lowest = _lower_ends(bulk, key, quantity, level, groups).reindex(columns=shares.columns)
+    lowest = _lower_ends(bulk, key, level, groups).reindex(columns=shares.columns)
     without_interval = shares >= (DETECTION_LIMIT if fit is None else _CLEAR_WITHOUT_INTERVAL)
     is_present = np.where(lowest.notna(), lowest >= _CLEAR_LOWER_END, without_interval)
     return Samples(bulk.obs.rename(columns=str), shares, shares.notna() & is_present, is_poor, donor_key, [])
 
 
-def _lower_ends(bulk: AnnData, key: str, quantity: Quantity, level: Level, groups: Grouping | None) -> pd.DataFrame:
-    """Return the intervals' lower ends, for the types that have them."""
-    if "method" in bulk.uns.get(key, {}):
-        return get.fractions(bulk, quantity=quantity, level=level, groups=groups, intervals=True, key=key)["lower"]
-    # anndata.concat drops the record, and keeps the tables.
+def _lower_ends(bulk: AnnData, key: str, level: Level, groups: Grouping | None) -> pd.DataFrame:
+    """Return where the intervals start, if any are stored. A sum's starts no lower than the sum of its parts'."""
     name = key + _slots.STATES * (level == "state" and key + _slots.STATES in bulk.obsm) + _slots.LOWER
-    if name not in bulk.obsm:
-        return pd.DataFrame(index=bulk.obs_names)
-    lower = _slots.load_table(bulk, name)
-    return sum_groups(lower, membership(lower.columns, groups, keep_rest=True))
+    lower = _slots.load_table(bulk, name) if name in bulk.obsm else pd.DataFrame(index=bulk.obs_names)
+    return lower if lower.empty else sum_groups(lower, membership(lower.columns, groups, keep_rest=True))

@@ -1,21 +1,18 @@
 """Plots of what `tl` computed. One of a single panel takes `ax` and returns it; one of several, `fig`."""
 
 from scdeconv.pl._agreement import agreement, bland_altman, cross_tissue
-from scdeconv.pl._by_type import by_type
+from scdeconv.pl._by_type import by_type, covariate, paired, survival
 from scdeconv.pl._colors import colors_of as colors_of
 from scdeconv.pl._colors import type_colors as type_colors
 from scdeconv.pl._colors import without_repeats as without_repeats
 from scdeconv.pl._comparison import comparison
 from scdeconv.pl._comparison import is_interaction as is_interaction
-from scdeconv.pl._covariate import covariate
 from scdeconv.pl._fit import fit
 from scdeconv.pl._fractions import fractions
 from scdeconv.pl._heatmap import heatmap
 from scdeconv.pl._labels import label_scores, lda
-from scdeconv.pl._paired import paired
 from scdeconv.pl._signature import condition_curve, signature, sources
 from scdeconv.pl._spots import spots
-from scdeconv.pl._survival import survival
 from scdeconv.pl._volcano import volcano
 
 __all__ = [

@@ -1,10 +1,10 @@
-"""Fractions by group, with an axis for each cell type."""
+"""Plots of a cohort with a panel for each cell type: by group, over visits, against a number, and of survival."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,24 @@ from anndata import AnnData
 
 from scdeconv import _slots, tl
 from scdeconv._grouping import Grouping
-from scdeconv._messages import InputError, listed
-from scdeconv._stats.columns import as_groups
+from scdeconv._messages import InputError, check_choice, listed, logger, silenced
+from scdeconv._stats.columns import as_groups, tidy_labels
+from scdeconv._stats.donors import find_donors
+from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
-from scdeconv.pl._canvas import caption, short
-from scdeconv.pl._cohort import QUANTITIES, estimated, shown_test, split, write_above
+from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE, INK, add_legend, caption, point_style, short
+from scdeconv.pl._cohort import QUANTITIES, estimated, split
 from scdeconv.pl._colors import Palette, colors_of, type_colors
-from scdeconv.pl._panels import name_foot, type_panels
+from scdeconv.pl._panels import add_color_key, name_foot, sample_colors, type_panels
 from scdeconv.pl._rows import draw_box
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
+    from matplotlib.lines import Line2D
 
 _MOST_WORDED = 3  # groups
+_LOW_TO_HIGH = ("#3b76af", "#8fb8d8", "#ef8a2f", "#b3261e")
 
 
 def by_type(
@@ -71,43 +76,253 @@ def by_type(
     """
     shares, (group_of, names) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
     colors = type_colors(shares.columns, colors_of(bulk, key), palette)
-    run = partial(
-        tl.compare, bulk, as_groups(bulk.obs[groupby]), level=level, groups=groups, quantity=quantity, key=key
-    )
-    table = shown_test(test, "log2_fold_change", run)
-    rows = None if table is None else _rows_of(table, groupby)
+    tested, choice = as_groups(bulk.obs[groupby]), {"level": level, "groups": groups, "quantity": quantity, "key": key}
+    table = _shown_test(test, "log2_fold_change", partial(tl.compare, bulk, tested), choice)
+    fdrs, legend = ({}, "") if table is None else _word_fdrs(table, groupby, has_room=len(names) <= _MOST_WORDED)
     fig, drawn = type_panels(fig, shares, cell_types, names)
     for label, ax in drawn.items():
         values = shares[label].to_numpy()
         shown = np.unique(group_of[np.isfinite(values)])
         for position, group in enumerate(shown):
             draw_box(ax, values[group_of == group], position, colors[label], upright=True)
+            if (label, names[group]) in fdrs:
+                _write_above(ax, fdrs[label, names[group]], position)
         name_foot(ax, [names[group] for group in shown], names)
-        if rows is not None:
-            fdrs = rows[rows["cell_type"] == label].set_index("group")["fdr"]
-            for position, name in enumerate(names[group] for group in shown):
-                if name in fdrs.index:
-                    write_above(ax, _word(fdrs[name], is_short=len(names) > _MOST_WORDED), position)
-    caption(fig, x=groupby + ("" if rows is None else _explain(rows, names)), y=QUANTITIES[quantity])
+    caption(fig, x=f"{groupby}{legend}", y=QUANTITIES[quantity])
     return fig
 
 
-def _rows_of(table: pd.DataFrame, groupby: str) -> pd.DataFrame:
+def _word_fdrs(table: pd.DataFrame, groupby: str, *, has_room: bool) -> tuple[dict[tuple[str, str], str], str]:
+    """Return what to write above each type and group, and the lines that explain it."""
     rows = table[(table["term"] == str(groupby)) & (table["reference"] != "")]
     if rows.empty:
-        raise InputError(
-            f"test= does not compare groups of {groupby!r}. Its terms are {listed(table['term'].unique())}."
-        )
-    return rows
-
-
-def _word(fdr: float, *, is_short: bool) -> str:
-    if is_short:
-        return "\N{EN DASH}" if np.isnan(fdr) else "*" if fdr < 0.05 else ""
-    return "not tested" if np.isnan(fdr) else f"{fdr:.2g}"
-
-
-def _explain(rows: pd.DataFrame, names: list[str]) -> str:
-    marks = "* is an FDR under 0.05" if len(names) > _MOST_WORDED else "FDR"
+        raise InputError(f"test= does not compare groups of {groupby!r}, but {listed(table['term'].unique())}.")
+    fdrs = rows.set_index(["cell_type", "group"])["fdr"]
+    words = fdrs.map("{:.2g}".format if has_room else lambda fdr: "*" if fdr < 0.05 else "")
+    words = words.where(fdrs.notna(), "not tested" if has_room else "\N{EN DASH}")
+    marks, reference = "FDR" if has_room else "* is an FDR under 0.05", short(rows["reference"].iloc[0])
     relative_to = " or ".join(rows["relative_to"].dropna().unique())
-    return f"\nAbove: {marks} against {short(rows['reference'].iloc[0])},\nfor the change relative to {relative_to}"
+    return words.to_dict(), f"\nAbove: {marks} against {reference},\nfor the change relative to {relative_to}"
+
+
+def paired(
+    bulk: AnnData,
+    groupby: str,
+    *,
+    donor_key: str = "auto",
+    color: str | None = None,
+    cell_types: Iterable[str] | None = None,
+    level: Level = "type",
+    quantity: Quantity = "cells",
+    groups: Grouping | None = None,
+    key: str = _slots.FRACTIONS,
+    palette: Palette | None = None,
+    fig: Figure | SubFigure | None = None,
+) -> Figure | SubFigure:
+    """Draw a line for each donor across visits or conditions, in a panel for each type. The thick line is the median.
+
+    Parameters
+    ----------
+    bulk
+        Deconvolved samples. Those of one donor and visit are averaged.
+    groupby
+        The `obs` column of visits or conditions. They are drawn in the order of its categories, or else sorted.
+    donor_key
+        The `obs` column of donors. `"auto"` finds it as :func:`scdeconv.tl.compare` does.
+    color
+        An `obs` column, such as the arm of a trial, whose groups get a colour and a median each.
+    cell_types, level, quantity, groups, key, palette, fig
+        As in :func:`by_type`.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> cells = sd.datasets.pbmc()
+    >>> bulk = sd.pp.pseudobulk(cells, n_samples=12)
+    >>> sd.tl.deconvolve(bulk, sd.tl.build_signature(cells))
+    >>> bulk.obs["donor"], bulk.obs["week"] = list("aabbccddeeff"), [0, 4] * 6
+    >>> fig = sd.pl.paired(bulk, "week")
+    """
+    from matplotlib.collections import LineCollection
+
+    shares, (visit_of, visits) = estimated(bulk, quantity, groups, key, level), split(bulk, groupby)
+    obs = bulk.obs.rename(columns=str).assign(**{str(groupby): visit_of.astype(str)})
+    if (donors := find_donors(obs, donor_key, [str(groupby)], [str(groupby)], shares.to_numpy())) is None:
+        raise InputError(f"No column seems to name donors. Set donor_key= to one of {listed(bulk.obs, 30)}.")
+    donors = tidy_labels(donors)
+    (group_of, group_colors), colors = sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
+    placed = (donors.notna() & bulk.obs[groupby].notna()).to_numpy()
+    means = shares[placed].groupby([group_of[placed], pd.factorize(donors)[0][placed], visit_of[placed]]).mean()
+    if not means.index.droplevel(2).has_duplicates:
+        raise InputError(
+            f"No donor of {donors.name!r} has samples at two values of {groupby!r}, so there are no lines to draw. "
+            "Check donor_key=, or use sd.pl.by_type."
+        )
+    visits = visits[: visit_of[placed].max() + 1]
+
+    fig, drawn = type_panels(fig, shares, cell_types, visits)
+    for label, ax in drawn.items():
+        for group, values in means[label].dropna().groupby(level=0):
+            ink = list(group_colors.values())[group] if color else colors[label]
+            points = np.column_stack([values.index.get_level_values(2), values])
+            lines = np.split(points, np.flatnonzero(np.diff(values.index.get_level_values(1))) + 1)
+            faint = float(np.clip(2 / np.sqrt(len(lines)), 0.1, 0.6))
+            ax.add_collection(LineCollection(lines, colors=ink, linewidths=0.8, alpha=faint))
+            ax.scatter(*points.T, color=ink, **point_style(200 * len(points), alpha=faint))
+            medians = values.groupby(level=2).median()
+            ax.plot(medians.index, medians, color=ink if color else INK, linewidth=2.4, zorder=3)
+        name_foot(ax, visits, visits)
+    caption(fig, x=groupby, y=QUANTITIES[quantity])
+    add_color_key(fig, group_colors, color)
+    return fig
+
+
+def covariate(
+    bulk: AnnData,
+    x: str,
+    *,
+    color: str | None = None,
+    cell_types: Iterable[str] | None = None,
+    level: Level = "type",
+    quantity: Quantity = "cells",
+    groups: Grouping | None = None,
+    key: str = _slots.FRACTIONS,
+    palette: Palette | None = None,
+    fig: Figure | SubFigure | None = None,
+) -> Figure | SubFigure:
+    """Draw each type's fraction against a column of numbers, with a least-squares line.
+
+    The line only guides the eye. :func:`scdeconv.tl.compare` tests the slope, on log-ratios and allowing for donors.
+
+    Parameters
+    ----------
+    bulk
+        Deconvolved samples.
+    x
+        An `obs` column of numbers. Samples that lack one are left out.
+    color
+        An `obs` column whose groups get a colour and a line each.
+    cell_types, level, quantity, groups, key, palette, fig
+        As in :func:`by_type`.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> cells = sd.datasets.pbmc()
+    >>> bulk = sd.pp.pseudobulk(cells, n_samples=12)
+    >>> sd.tl.deconvolve(bulk, sd.tl.build_signature(cells))
+    >>> bulk.obs["age"] = range(20, 80, 5)
+    >>> fig = sd.pl.covariate(bulk, "age")
+    """
+    shares, column = estimated(bulk, quantity, groups, key, level), _slots.column(bulk, x, "x")
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float)
+    if len(text := column[np.isnan(numbers) & column.notna()].unique()) or np.isnan(numbers).all():
+        raise InputError(
+            f"x= needs a column of numbers, and obs[{x!r}] holds {listed(text, 3)}. Draw groups with sd.pl.by_type."
+        )
+    (group_of, group_colors), colors = sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
+
+    fig, drawn = type_panels(fig, shares, cell_types, [])
+    for label, ax in drawn.items():
+        values = shares[label].to_numpy()
+        for group, ink in enumerate(group_colors.values() or [colors[label]]):
+            mine = (group_of == group) & np.isfinite(numbers + values)
+            ax.scatter(numbers[mine], values[mine], color=ink, **point_style(30 * len(values), alpha=0.7))
+            if len(np.unique(numbers[mine])) > 1:
+                ends = np.array([numbers[mine].min(), numbers[mine].max()])
+                line = np.polynomial.Polynomial.fit(numbers[mine], values[mine], 1)
+                ax.plot(ends, line(ends), color=ink if color else INK, linewidth=1.4)
+    caption(fig, x=x, y=QUANTITIES[quantity])
+    add_color_key(fig, group_colors, color)
+    return fig
+
+
+def survival(
+    bulk: AnnData,
+    time_key: str,
+    event_key: str,
+    *,
+    n_groups: int = 2,
+    test: bool | pd.DataFrame = True,
+    event: object | None = None,
+    donor_key: str | None = "auto",
+    cell_types: Iterable[str] | None = None,
+    level: Level = "type",
+    groups: Grouping | None = None,
+    quantity: Quantity = "cells",
+    key: str = _slots.FRACTIONS,
+    fig: Figure | SubFigure | None = None,
+) -> Figure | SubFigure:
+    """Draw Kaplan-Meier curves in a panel for each type, with the patients split by its share. Ticks are censored.
+
+    Parameters
+    ----------
+    bulk, time_key, event_key, event, donor_key, level, groups, quantity, key
+        As in :func:`scdeconv.tl.survival`.
+    n_groups
+        2 splits at the median, 3 into thirds and 4 into quarters.
+    test
+        Whether to write the hazard ratio of :func:`scdeconv.tl.survival`, which does not depend on the split. Give
+        that function's table to show a model with covariates.
+    cell_types, fig
+        As in :func:`by_type`.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> cells = sd.datasets.pbmc()
+    >>> bulk = sd.pp.pseudobulk(cells, n_samples=40)
+    >>> sd.tl.deconvolve(bulk, sd.tl.build_signature(cells))
+    >>> bulk.obs["days"], bulk.obs["died"] = range(100, 900, 20), [1, 0] * 20
+    >>> fig = sd.pl.survival(bulk, "days", "died", cell_types=["CD19+ B", "CD56+ NK"])
+    """
+    check_choice("n_groups", n_groups, (2, 3, 4))
+    choice = {"donor_key": donor_key, "level": level, "groups": groups, "quantity": quantity, "key": key}
+    patients, outcomes = load_patients(bulk, time_key, event_key, event, [], **choice)
+    table = _shown_test(test, "hazard_ratio", partial(tl.survival, bulk, time_key, event_key, event=event), choice)
+
+    fig, drawn = type_panels(fig, patients.shares.dropna(axis=1, how="all"), cell_types, [])
+    colors = [_LOW_TO_HIGH[k] for k in np.linspace(0, 3, n_groups).round().astype(int)]
+    for label, ax in drawn.items():
+        shares, curves = patients.shares[label].dropna(), {}
+        cuts = shares.quantile(np.arange(1, n_groups) / n_groups)
+        for group, own in shares.groupby(np.searchsorted(cuts, shares)):
+            name = f"{own.min():.1%} to {own.max():.1%} ({len(own):,})"
+            curves[name] = _draw_curve(ax, outcomes.loc[own.index], colors[group])
+        ax.set(xlim=(0, None), ylim=(0, 1.03))
+        add_legend(ax, curves, loc="lower left", fontsize=FONT_SIZE - 2)
+        for row in () if table is None else table[table["cell_type"] == label].itertuples():
+            _write_above(ax, f"HR {row.hazard_ratio:.2f}, FDR {row.fdr:.2g}" if row.fdr >= 0 else "not tested")
+    meaning = "" if table is None else f"\nHR: hazard ratio per doubling, relative to {table['relative_to'].iloc[0]}"
+    caption(fig, x=f"{time_key}{meaning}", y="Share without the event")
+    return fig
+
+
+def _draw_curve(ax: Axes, outcomes: pd.DataFrame, color: str) -> Line2D:
+    from scipy.stats import CensoredData, ecdf
+
+    times, censored = outcomes["time"].to_numpy(), outcomes["event"].to_numpy() == 0
+    curve = ecdf(CensoredData.right_censored(times, censored)).sf
+    ax.plot(times[censored], curve.evaluate(times[censored]), "|", color=color, markersize=4)
+    return ax.step([0, *curve.quantiles], [1, *curve.probabilities], where="post", color=color, linewidth=1.4)[0]
+
+
+def _shown_test(test: bool | pd.DataFrame, effect: str, run: Callable[..., Any], choice: dict) -> pd.DataFrame | None:
+    """Read `test=`: a table that has the column `effect`, or whether to `run` the test. A plot needs no test."""
+    if isinstance(test, pd.DataFrame):
+        if not {"cell_type", effect, "fdr", "relative_to"} <= set(test) or test.empty:
+            raise InputError(f"test= takes True, False, or the table of a test that gives {effect!r}.")
+        return test
+    try:
+        with silenced():
+            return run(**choice) if test else None
+    except InputError as error:
+        logger.info(f"No test is shown. {error}")
+        return None
+
+
+def _write_above(ax: Axes, text: str, x: float | None = None) -> None:
+    """Write a test's result between a panel and its title: in the middle, or above `x`."""
+    at, place = (0.5, ax.transAxes) if x is None else (x, ax.get_xaxis_transform())
+    ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1)
+    ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)

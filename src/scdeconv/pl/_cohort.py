@@ -1,9 +1,6 @@
 """Which fractions, types and groups of samples a plot of a cohort shows."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -11,13 +8,9 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv._messages import InputError, listed, logger, silenced
+from scdeconv._messages import InputError, listed
 from scdeconv._stats.columns import tidy_labels
 from scdeconv._study.samples import Level, Quantity, load_fractions
-from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 QUANTITIES = {"cells": "Fraction of cells", "rna": "Share of RNA"}
 NO_GROUP = "(missing)"
@@ -60,24 +53,3 @@ def split(bulk: AnnData, column: str | None, argument: str = "groupby") -> tuple
             "numbers with sd.pl.covariate."
         )
     return codes, [[*names, NO_GROUP][code] for code in used]
-
-
-def shown_test(test: bool | pd.DataFrame, effect: str, run: Callable[[], pd.DataFrame]) -> pd.DataFrame | None:
-    """Read `test=`: a table that has the column `effect`, or whether to `run` the test. A plot needs no test."""
-    if isinstance(test, pd.DataFrame):
-        if not {"cell_type", effect, "fdr", "relative_to"} <= set(test) or test.empty:
-            raise InputError(f"test= takes True, False, or the table of a test that gives {effect!r}.")
-        return test
-    try:
-        with silenced():
-            return run() if test else None
-    except InputError as error:
-        logger.info(f"No test is shown. {error}")
-        return None
-
-
-def write_above(ax: Axes, text: str, x: float | None = None) -> None:
-    """Write a test's result between a panel and its title: in the middle, or above `x`."""
-    at, place = (0.5, ax.transAxes) if x is None else (x, ax.get_xaxis_transform())
-    ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1)
-    ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)

@@ -32,7 +32,9 @@ def sections(
 ) -> list[dict[str, Any]]:
     """Return one section for a given comparison, or else one for each column of groups, tested by itself."""
     fractions = get.fractions(bulk, groups=groups, level=level, key=key)
-    named = None if isinstance(groupby, str) and groupby == "auto" else _as_list(groupby)
+    named: list[str] | None = list(groupby or ())
+    if isinstance(groupby, str):
+        named = None if groupby == "auto" else [groupby]
     for column in named or ():
         _slots.column(bulk, column, "groupby")
     if comparison is not None:
@@ -61,14 +63,9 @@ def sections(
     return found
 
 
-def _as_list(groupby: str | Sequence[str] | None) -> list[str]:
-    return [groupby] if isinstance(groupby, str) else list(groupby or ())
-
-
 def _find_columns(obs: pd.DataFrame, tissues: pd.Series) -> list[str]:
     """Return the first columns that split the samples into a few groups, each in another way, and not by donor."""
-    with silenced():
-        splits, found = [tissues, *([obs[donor]] if (donor := named_donor_key(obs, "auto")) else [])], []
+    splits, found = [tissues, *([obs[donor]] if (donor := named_donor_key(obs, "auto")) else [])], []
     for name, column in obs.items():
         sizes = column.value_counts()
         is_few = (sizes > 1).sum() >= 2 and (sizes > 0).sum() <= min(_MOST_FOUND_GROUPS, len(obs) / 2)

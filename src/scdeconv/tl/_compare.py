@@ -12,8 +12,7 @@ from scdeconv._messages import listed, warn
 from scdeconv._stats.design import build_design, design_columns
 from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import WHOLE_SAMPLE, check_types, compare_shares
-from scdeconv._stats.presence import check_hits, find_present
-from scdeconv._stats.summaries import annotate, check_poor_fits, describe_shares
+from scdeconv._stats.summaries import annotate, check_hits, check_poor_fits, describe_shares, find_present
 from scdeconv._study.samples import Level, Quantity, load_samples
 from scdeconv._study.slides import Region
 
@@ -128,12 +127,9 @@ def compare(
     check_types(shares, reference_type)
     is_present = samples.is_present[design.used] | (shares.columns == reference_type)
     tested, doubtful = find_present(shares, is_present, present, design.notes)
+    tests = compare_shares(shares[tested], design, reference_type)
 
-    table = (
-        describe_shares(shares, design)
-        .join(compare_shares(shares[tested], design, reference_type))
-        .reset_index(drop=True)
-    )
+    table = describe_shares(shares, design).join(tests).reset_index(drop=True)
     table["fdr"] = table.groupby("term")["p_value"].transform(lambda p: false_discovery_rate(p.to_numpy()))
     table["in_baseline"], table["n_poor_fit"] = table["in_baseline"] == 1, poor.sum()
     table["poor_fit_p_value"] = np.repeat(check_poor_fits(poor, design), shares.shape[1])

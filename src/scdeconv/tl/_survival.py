@@ -12,7 +12,7 @@ from scdeconv._stats.cox import check_events, hazard_ratio, log_ratios_to
 from scdeconv._stats.design import covariate_columns, covariate_matrix
 from scdeconv._stats.linear import false_discovery_rate
 from scdeconv._stats.log_ratios import check_types
-from scdeconv._stats.presence import check_hits, find_present
+from scdeconv._stats.summaries import check_hits, find_present
 from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
 
