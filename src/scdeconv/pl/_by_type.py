@@ -13,14 +13,27 @@ from anndata import AnnData
 from scdeconv import _slots, tl
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice, listed, logger, silenced
+from scdeconv._signature import stored_colors
 from scdeconv._stats.columns import as_groups, tidy_labels
 from scdeconv._stats.donors import find_donors
 from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
-from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE, INK, add_legend, caption, point_style, short
-from scdeconv.pl._cohort import QUANTITIES, estimated, split
-from scdeconv.pl._colors import Palette, colors_of, type_colors
-from scdeconv.pl._panels import add_color_key, name_foot, sample_colors, type_panels
+from scdeconv.pl._canvas import (
+    FAINT_INK,
+    FONT_SIZE,
+    INK,
+    MOST_PANELS,
+    add_legend,
+    add_swatches,
+    caption,
+    inches,
+    name_ticks,
+    panels,
+    point_style,
+    short,
+)
+from scdeconv.pl._cohort import NO_GROUP, QUANTITIES, choose_types, estimated, split
+from scdeconv.pl._colors import GREY, Palette, colors_of, type_colors
 from scdeconv.pl._rows import draw_box
 
 if TYPE_CHECKING:
@@ -79,7 +92,7 @@ def by_type(
     tested, choice = as_groups(bulk.obs[groupby]), {"level": level, "groups": groups, "quantity": quantity, "key": key}
     table = _shown_test(test, "log2_fold_change", partial(tl.compare, bulk, tested), choice)
     fdrs, legend = ({}, "") if table is None else _word_fdrs(table, groupby, has_room=len(names) <= _MOST_WORDED)
-    fig, drawn = type_panels(fig, shares, cell_types, names)
+    fig, drawn = _type_panels(fig, shares, cell_types, names)
     for label, ax in drawn.items():
         values = shares[label].to_numpy()
         shown = np.unique(group_of[np.isfinite(values)])
@@ -87,7 +100,7 @@ def by_type(
             draw_box(ax, values[group_of == group], position, colors[label], upright=True)
             if (label, names[group]) in fdrs:
                 _write_above(ax, fdrs[label, names[group]], position)
-        name_foot(ax, [names[group] for group in shown], names)
+        _name_foot(ax, [names[group] for group in shown], names)
     caption(fig, x=f"{groupby}{legend}", y=QUANTITIES[quantity])
     return fig
 
@@ -150,7 +163,7 @@ def paired(
     if (donors := find_donors(obs, donor_key, [str(groupby)], [str(groupby)], shares.to_numpy())) is None:
         raise InputError(f"No column seems to name donors. Set donor_key= to one of {listed(bulk.obs, 30)}.")
     donors = tidy_labels(donors)
-    (group_of, group_colors), colors = sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
+    (group_of, group_colors), colors = _sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
     placed = (donors.notna() & bulk.obs[groupby].notna()).to_numpy()
     means = shares[placed].groupby([group_of[placed], pd.factorize(donors)[0][placed], visit_of[placed]]).mean()
     if not means.index.droplevel(2).has_duplicates:
@@ -160,7 +173,7 @@ def paired(
         )
     visits = visits[: visit_of[placed].max() + 1]
 
-    fig, drawn = type_panels(fig, shares, cell_types, visits)
+    fig, drawn = _type_panels(fig, shares, cell_types, visits)
     for label, ax in drawn.items():
         for group, values in means[label].dropna().groupby(level=0):
             ink = list(group_colors.values())[group] if color else colors[label]
@@ -171,9 +184,9 @@ def paired(
             ax.scatter(*points.T, color=ink, **point_style(200 * len(points), alpha=faint))
             medians = values.groupby(level=2).median()
             ax.plot(medians.index, medians, color=ink if color else INK, linewidth=2.4, zorder=3)
-        name_foot(ax, visits, visits)
+        _name_foot(ax, visits, visits)
     caption(fig, x=groupby, y=QUANTITIES[quantity])
-    add_color_key(fig, group_colors, color)
+    _add_color_key(fig, group_colors, color)
     return fig
 
 
@@ -220,9 +233,9 @@ def covariate(
         raise InputError(
             f"x= needs a column of numbers, and obs[{x!r}] holds {listed(text, 3)}. Draw groups with sd.pl.by_type."
         )
-    (group_of, group_colors), colors = sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
+    (group_of, group_colors), colors = _sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
 
-    fig, drawn = type_panels(fig, shares, cell_types, [])
+    fig, drawn = _type_panels(fig, shares, cell_types, [])
     for label, ax in drawn.items():
         values = shares[label].to_numpy()
         for group, ink in enumerate(group_colors.values() or [colors[label]]):
@@ -233,7 +246,7 @@ def covariate(
                 line = np.polynomial.Polynomial.fit(numbers[mine], values[mine], 1)
                 ax.plot(ends, line(ends), color=ink if color else INK, linewidth=1.4)
     caption(fig, x=x, y=QUANTITIES[quantity])
-    add_color_key(fig, group_colors, color)
+    _add_color_key(fig, group_colors, color)
     return fig
 
 
@@ -281,7 +294,7 @@ def survival(
     patients, outcomes = load_patients(bulk, time_key, event_key, event, [], **choice)
     table = _shown_test(test, "hazard_ratio", partial(tl.survival, bulk, time_key, event_key, event=event), choice)
 
-    fig, drawn = type_panels(fig, patients.shares.dropna(axis=1, how="all"), cell_types, [])
+    fig, drawn = _type_panels(fig, patients.shares.dropna(axis=1, how="all"), cell_types, [])
     colors = [_LOW_TO_HIGH[k] for k in np.linspace(0, 3, n_groups).round().astype(int)]
     for label, ax in drawn.items():
         shares, curves = patients.shares[label].dropna(), {}
@@ -326,3 +339,41 @@ def _write_above(ax: Axes, text: str, x: float | None = None) -> None:
     at, place = (0.5, ax.transAxes) if x is None else (x, ax.get_xaxis_transform())
     ax.text(at, 1.01, text, transform=place, ha="center", va="bottom", color=FAINT_INK, size=FONT_SIZE - 1)
     ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)
+
+
+def _type_panels(
+    fig: Figure | SubFigure | None, shares: pd.DataFrame, cell_types: Iterable[str] | None, names: list[str]
+) -> tuple[Figure | SubFigure, dict[str, Axes]]:
+    """Return a panel for each type, with room for the groups' `names` along its foot."""
+    labels, note = choose_types(shares, cell_types, MOST_PANELS)
+    width = _width(names)
+    fig, drawn = panels(fig, [short(label) for label in labels], width, 2.1 + _upright(names, width) * inches(names))
+    caption(fig, title=note)
+    return fig, dict(zip(labels, drawn, strict=True))
+
+
+def _name_foot(ax: Axes, shown: list[str], names: list[str]) -> None:
+    """Name a panel's groups, which are some of all the `names`."""
+    width, margin = _width(names), 0.6 + max(min(len(names), 4) - len(shown), 0) / 2
+    name_ticks(ax.xaxis, shown, room=(width - 0.7) / len(shown), rotation=90 * _upright(shown, width))
+    ax.set_xlim(-margin, len(shown) - 1 + margin)
+
+
+def _sample_colors(bulk: AnnData, color: str | None) -> tuple[np.ndarray, dict[str, str]]:
+    """Return each sample's group under `color`, and the groups' colours."""
+    group_of, names = split(bulk, color, "color")
+    return group_of, type_colors(names, {NO_GROUP: GREY} | (stored_colors(bulk, color) if color else {}))
+
+
+def _add_color_key(fig: Figure | SubFigure, colors: dict[str, str], color: str | None) -> None:
+    """Put the groups' colours beside the panels."""
+    if colors:
+        add_swatches(fig, colors, color, loc="outside right upper")
+
+
+def _width(names: list[str]) -> float:
+    return float(np.clip(0.7 + 0.3 * len(names), 2.4, 3.6))
+
+
+def _upright(names: list[str], width: float) -> bool:
+    return len(names) > 1 and inches(names) * len(names) > width - 0.8
