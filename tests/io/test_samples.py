@@ -14,7 +14,7 @@ WORDS = [
     *["Index", "ID", "Name", "Sample", "Mixture", "Patient", "Cell", "Gene", "Symbol", "Type", "Strand", "Chr"],
     *["Locus", "FDR", "Stat", "Variance", "Coverage", "Copies", "TPM", "Counts", "CPM", "Reads", "Abundance"],
     *["WT_count", "A_vs_B_FC", "Pvalb", "NA", "None", "null", "007", "1e3", "2.5", "TP53", "MYC", "X", "T cell"],
-    *["CD4+/CD25-", "β-cell", "forward", "unstranded"],
+    *["CD4+/CD25-", "β-cell", "forward", "unstranded", "Tx_start", "Tx_end", "Conf_high", "pvalue"],
 ]
 ODD_GENES = ["CPM", "GC", "MAX", "SET", "TXN", "REST", "CDS1", "PVALB", "STAT1", "RANK", "SUM1", "Total", "NA", "Mean"]
 
@@ -156,6 +156,13 @@ def test_a_second_measure_beside_the_listed_samples_goes_with_a_warning(save):
         assert_holds(
             read_bulk(save(table.join((table / 2).add_suffix("_CPM")).to_csv()), samples=sheet_of(table)), table
         )
+
+
+def test_the_numbers_of_an_r_data_frame_have_no_decimal_mark_to_ask_about(tmp_path):
+    table = pd.DataFrame({"a": [1.234, 856], "b": [5.0, 2.125]}, ["CD4", "LYZ"])
+    to_rds(table, tmp_path / "a.rds")
+    for decimal in (None, ","):
+        assert_holds(read_bulk(tmp_path / "a.rds", decimal=decimal), table)
 
 
 def test_htseqs_attributes_are_no_samples(save):

@@ -22,15 +22,16 @@ _PLACE = "(chr|chrom|chromosome(scaffold)?|seqnames?|seqid|strand|locus)(name)?"
 # Names that programs have coined, and that people do not give to samples
 _COINED = (
     # BioMart, UCSC, NCBI, cBioPortal, the quantifiers and the sequencing vendors
-    rf"{_PART}{{1,2}}(start|end|stop|tss|width|size|len|length|gc|version|number|count|ids?|(bio)?type)(position)?(bp)?"
-    rf"|{_PART}{_PLACE}|(start|end)position|.*gccontent|tax(on|onomy)?id|(hgnc|mgi|omim|mim)id|.*entrez(gene|id).*"
+    rf"{_PART}{{1,2}}(len|length|gc|version|ids?|biotype)(bp)?|gene(start|end|type)(bp)?|{_PART}{_PLACE}"
+    r"|(start|end)position|.*gccontent|tax(on|onomy)?id|(hgnc|mgi|omim|mim)id|.*entrez(gene|id).*"
     # DESeq2, edgeR, limma, Cufflinks and RSEM
-    r"|basemean.*|lfcse|aveexpr|logcpm|.*(conf(lo|hi)|ci(lower|upper)|(lower|upper)bound).*"
+    r"|basemean.*|lfcse|aveexpr|logcpm|.+(conf(lo|hi)|ci(lower|upper)|(lower|upper)bound)"
 )
-_COINED_BESIDE_PLACE = "start|end|stop|width|length|score|phase|frame"
+_EXTENT = rf"{_PART}{{1,2}}(start|end|stop|tss|width|size|number|count|type)(position)?(bp)?"
+_COINED_BESIDE_PLACE = f"{_PLACE}|{_EXTENT}|start|end|stop|width|length|score|phase|frame"
 # Words that programs write, and a person might
 _COMMON = (
-    rf"{ID_COLUMNS.pattern}|{_PLACE}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
+    rf"{ID_COLUMNS.pattern}|{_PLACE}|{_EXTENT}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
     r"|.*(log2?(fc|ratio)|foldchange|[pq]val(?!b|ef)|padj).*|.+vs.+(fdr|fc)|(fdr|fc).+vs.+"
 )
 _COMMON_BESIDE_PLACE = "pos|position|from|to|left|right|tss|size|len|gc|level"
@@ -49,7 +50,7 @@ def header_kinds(header: list[str]) -> np.ndarray:
     forms = {"coined": _COINED, "common": _COMMON, "hinted": _HINTED}
     forms["hinted"] += "|end" * ("start" in names) + "|t|b|f|lr" * ("logfc" in names)  # limma's and edgeR's statistics
     has = {part: any(map(re.compile(f"{_PART}?{part}(position)?(bp)?").fullmatch, names)) for part in (_PLACE, "start")}
-    forms["coined"] += f"|{_PLACE}|{_COINED_BESIDE_PLACE}" * all(has.values())
+    forms["coined"] += f"|{_COINED_BESIDE_PLACE}" * all(has.values())
     forms["common"] += f"|{_COMMON_BESIDE_PLACE}" * any(has.values())
     kind_of = re.compile("|".join(f"(?P<{kind}>{form})" for kind, form in forms.items())).fullmatch
     return np.array([found.lastgroup if (found := kind_of(name)) else "" for name in names], dtype=object)

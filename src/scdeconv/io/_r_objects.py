@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,10 @@ def read_r_object(path: Path, options: Options) -> AnnData | Table:
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = error if isinstance(error, InputError) else f"Its parts do not fit together ({error}). {_EXPORT}"
         raise InputError(f"{path} cannot be read. {cause}") from error
-    return read_table(_as_text_file(found), path, options) if isinstance(found, pd.DataFrame) else found
+    if not isinstance(found, pd.DataFrame):
+        return found
+    has_points = (found[:1000].select_dtypes("floating") % 1 > 0).any(axis=None)
+    return read_table(_as_text_file(found), path, replace(options, decimal=".") if has_points else options)
 
 
 def _choose(what: str, candidates: dict[str, Any], asked: list[str], defined: str | None = None) -> Any:

@@ -20,9 +20,7 @@ def add_seurat_slides(adata: AnnData, seurat: RValue) -> AnnData:
         if (picture := image.get("image")) and (factors := image.get("scale.factors")) and len(picture.vector()) > 1:
             pixels = picture.vector().reshape(picture["dim"].vector(), order="F")
             size = "lowres" if max(pixels.shape) <= _WIDEST_LOWRES else "hires"
-            _add_picture(
-                adata, name, size, (255 * pixels.clip(0, 1)).round().astype(np.uint8), factors[size].vector()[0]
-            )
+            _add_picture(adata, name, size, (255 * pixels.clip(0, 1)).round(), factors[size].vector()[0])
     if any(slides):
         adata.obsm["spatial"], adata.obs["library_id"] = positions, pd.Categorical(slides)
     return adata
@@ -41,9 +39,8 @@ def add_experiment_slides(adata: AnnData, experiment: RValue) -> AnnData:
             colours = raster.vector() if (raster := image.get("image")) and raster.classes == ["raster"] else [""]
             if raster and all(str(colour).startswith("#") for colour in colours):
                 pixels = np.frombuffer(bytes.fromhex("".join(colour[1:7] for colour in colours)), np.uint8)
-                _add_picture(
-                    adata, row.sample_id, row.image_id, pixels.reshape(*raster["dim"].vector(), 3), row.scaleFactor
-                )
+                pixels = pixels.reshape(*raster["dim"].vector(), 3)
+                _add_picture(adata, row.sample_id, row.image_id, pixels, row.scaleFactor)
     return adata
 
 
@@ -62,4 +59,4 @@ def _positions(image: RValue) -> pd.DataFrame:
 
 def _add_picture(adata: AnnData, slide: str, size: str, pixels: np.ndarray, scale: float) -> None:
     found = adata.uns.setdefault("spatial", {}).setdefault(slide, {"images": {}, "scalefactors": {}})
-    found["images"][size], found["scalefactors"][f"tissue_{size}_scalef"] = pixels, float(scale)
+    found["images"][size], found["scalefactors"][f"tissue_{size}_scalef"] = pixels.astype(np.uint8), float(scale)

@@ -96,6 +96,5 @@ def _compare(values: np.ndarray, is_sample: np.ndarray) -> np.ndarray:
         quartiles = np.quantile(logs, [0.25, 0.5, 0.75], axis=0)
         is_alike |= (np.abs(quartiles[:, :, None] - quartiles[:, None, is_sample]) < np.log(3)).all(axis=0).any(axis=1)
     is_alike |= (values == 0).mean(axis=0) > 0.5  # a failed library, which agrees with nothing
-    return np.select(
-        [np.isfinite(values).mean(axis=0) <= 0.5, is_unlike, is_alike], [_UNCLEAR, _UNLIKE, _ALIKE], _UNCLEAR
-    )
+    is_words = np.isfinite(values).mean(axis=0) <= 0.5
+    return np.select([is_words, is_unlike, is_alike], [_UNCLEAR, _UNLIKE, _ALIKE], _UNCLEAR)

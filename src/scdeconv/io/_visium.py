@@ -87,10 +87,9 @@ def read_visium(
 
 
 def _run_name(path: Path) -> str:
-    parts = [
-        part for part in path.resolve().parts if part not in ("outs", "binned_outputs") and not _HD_PART.match(part)
-    ]
-    return re.sub(r"(?i)\.(h5ad|zarr|rds|rda|rdata)(\.gz)?$", "", parts[-1].strip("/")) or "slide"
+    inner = re.compile(rf"outs|binned_outputs|{_HD_PART.pattern}")
+    name = next((part for part in path.resolve().parts[:0:-1] if not inner.fullmatch(part)), "slide")
+    return re.sub(r"(?i)\.(h5ad|zarr|rds|rda|rdata)(\.gz)?$", "", name)
 
 
 def _rename(adata: AnnData, name: str) -> None:
@@ -128,13 +127,9 @@ def _read_folder(folder: Path, images: bool) -> Iterator[AnnData]:
     files = [file for file in [*folder.glob("*"), *folder.glob("*spatial/*")] if file.exists() and file.name[0] != "."]
     prefixes = sorted({found[1] for file in files if (found := _PREFIX.match(file.name))}) or [""]
     if len(parts) > 1 or len(set(re.findall(r"\d+um", " ".join(prefixes)))) > 1:
-        raise InputError(
-            f"{folder} is Visium HD. Give the folder of one kind of bins: {listed(sorted(parts) or prefixes)}."
-        )
-    # Visium HD may keep one set of pictures above all sizes of bins.
-    above = [
-        file for parent in folder.parents[:2] for file in parent.glob("spatial/*_image*") if _HD_PART.match(folder.name)
-    ]
+        raise InputError(f"{folder} is Visium HD. Give one kind of its bins: {listed(sorted(parts) or prefixes)}.")
+    parents = folder.parents[:2] if _HD_PART.fullmatch(folder.name) else ()  # one set of pictures may serve all bins
+    above = [file for parent in parents for file in parent.glob("spatial/*_image*")]
     matrices = [file.name for file in files if re.search(r"matrix\.(h5|mtx)", file.name)]
     if len(matrices) > 1 and (unplaced := [name for name in matrices if not name.startswith(tuple(prefixes))]):
         warn(f"{folder} has no positions for {listed(unplaced)}, so these counts are not read.")
