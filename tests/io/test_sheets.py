@@ -71,7 +71,6 @@ def test_a_barcode_that_two_libraries_share_gets_its_own_librarys_label(labelled
 
 
 def test_names_are_not_joined_by_a_guess(labelled):
-    assert labelled(["run_cell1-1", "run_cell2-1"], {"cell1": "B", "cell2": "T"}) == ["B", "T"]
     for names, labels in [
         (["ctrl_rep1", "ctrl_rep2"], {"dosed_rep1": "B", "dosed_rep2": "T"}),
         (BARCODES, {f"{plate}_{code}": plate for plate in "ab" for code in BARCODES}),

@@ -38,15 +38,11 @@ def open_hdf5(path: Path) -> h5py.File:
 
     try:
         file = h5py.File(path, "r", rdcc_nbytes=0)  # long reads are quicker past HDF5's cache
-        if file.visititems(lacks_filter):
-            with suppress(ImportError):
-                import_module("hdf5plugin")  # which registers its filters
-            if code := file.visititems(lacks_filter):
-                file.close()
-                raise InputError(
-                    f"{path} is compressed with HDF5 filter {code}, such as zstd or Blosc. "
-                    "Run `pip install hdf5plugin`, or save the file with compression='gzip'."
-                )
+        with suppress(ImportError):
+            import_module("hdf5plugin")  # which registers its filters
+        if code := file.visititems(lacks_filter):
+            file.close()
+            raise InputError(f"{path} needs HDF5 filter {code}, such as zstd or Blosc. Run `pip install hdf5plugin`.")
     except (OSError, RuntimeError, KeyError) as error:
         raise InputError(f"{path} cannot be read as HDF5 ({error}). Check that it is whole and unpacked.") from error
     return file

@@ -15,9 +15,6 @@ from scdeconv._tables.files import open_text
 
 RowTest: TypeAlias = Callable[[list[str]], bool]
 
-MAX_LINE = 50_000_000
-_MAX_PREAMBLE = 100_000
-_MAX_UNTIDY_COLUMNS = 500
 _BLOCK_CHARACTERS = 2**19
 # Each separator's lead in a tie. Tabs never occur within cells, while spaces, bars and commas do.
 _SEPARATORS = {"\t": 2.0, ";": 0.1, ",": 0.0, "|": -1.5, " ": -1.1}
@@ -49,8 +46,6 @@ class Rows:
         n_read = n_characters = 0
         while (n_read < n_rows or (n_read < 200 and n_characters < 60_000)) and (line := self._line()):
             self.lines.append(line)
-            if len(self.lines) > _MAX_PREAMBLE:
-                raise InputError(f"{self.path} has hardly a row in its first {_MAX_PREAMBLE:,} lines.")
             if not (_may_be_comment(line) or _is_blank(line)):
                 n_read, n_characters = n_read + 1, n_characters + len(line)
         numbered = dict(self._numbered(self.lines, 1))
@@ -65,12 +60,10 @@ class Rows:
         return self
 
     def _line(self) -> str:
-        line = self.file.readline(MAX_LINE)
+        line = self.file.readline()
         # GEO quotes each cell of its ! lines, and some cells hold a line end.
-        while line[:1] == "!" and line.count('"') % 2 and line[-2:] != '"\n' and (more := self.file.readline(MAX_LINE)):
+        while line[:1] == "!" and line.count('"') % 2 and line[-2:] != '"\n' and (more := self.file.readline()):
             line = line[:-1] + more
-        if len(line) >= MAX_LINE:
-            raise InputError(f"A line of {self.path} has over {MAX_LINE:,} characters, which is the limit.")
         return line
 
     def _numbered(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, str]]:
@@ -111,15 +104,15 @@ class Rows:
         spanning = [i for i, row in enumerate(rows) if len(trimmed(row)) >= self.width]
         if (top := next((i for i in spanning if filled <= sum(map(bool, rows[i])) + 1), None)) is None:
             return [], 0
-        named = [i for i in spanning if i < top + 6 and is_header(rows[i])]
-        if at := next((i + 1 for i in named if i <= top or not is_values(rows[i])), None):
-            return rows[min(top, at - 1) : at], at
         above = trimmed(rows[top - 1]) if top else []
-        # R writes no header over the names. The row under such a header is told by a value that comes again below.
-        if above and len(above) == self.width - 1:
-            recurs = any(a == b != "" for row in rows[top + 1 :] for a, b in zip(row, rows[top], strict=False))
-            if recurs or is_values(rows[top]):
-                return [["", *above]], top
+        is_short = 0 < len(above) == self.width - 1  # R writes no header over the names
+        named = [i for i in spanning if i < top + 6 and is_header(rows[i])]
+        if at := next((i + 1 for i in named if i < top + (not is_short) or not is_values(rows[i])), None):
+            return rows[min(top, at - 1) : at], at
+        # The row under R's header may be told by a value that comes again below.
+        recurs = (a == b != "" for row in rows[top + 1 :] for a, b in zip(row, rows[top], strict=False))
+        if is_short and (is_values(rows[top]) or any(recurs)):
+            return [["", *above]], top
         if not is_values(rows[top]):
             return [rows[top]], top + 1
         commented = trimmed(self.comments.get(self.starts[top] - 1, []))
@@ -167,8 +160,6 @@ def read_cells(
         rows = Rows(file, path, untidy).read_head()
         above, start = rows.find_header(is_values, is_header)
         header = rows.padded(above[-1] if above else [], start)
-        if untidy and len(header) > _MAX_UNTIDY_COLUMNS:  # to which every short row would be padded
-            raise InputError(f"{path} has {len(header):,} columns, and the limit is {_MAX_UNTIDY_COLUMNS}.")
         body = [row for block, first in rows.blocks(start) for row in rows.split(block, first, header)]
     if not body:
         raise InputError(f"{path} has no rows{' under its header' if above else ''}. Check that the file is whole.")

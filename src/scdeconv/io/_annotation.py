@@ -1,58 +1,46 @@
 """The text around a matrix: as `obs` and `var`, and safe in a spreadsheet."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 
 from scdeconv._genes import ID_COLUMNS, as_text, plain_header
-from scdeconv._messages import InputError, listed
+from scdeconv._messages import InputError, listed, warn
 from scdeconv._slots import safe_names
 from scdeconv._tables import MISSING, NUMBER, find_decimal, parse_numbers
 
-MAX_TEXT_COLUMNS = 5_000
 # Headers of the gene's length, best first.
 _LENGTHS = ("effectivelength", "efflength", "length", "lengthbp", "genelength", "exonlength", "transcriptlength")
+_IS_ID = re.compile(r"0\d|\d{16}").match  # as 007, or too long for a float
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
-def holds_numbers(cells: list[str]) -> bool:
-    """Tell a column of numbers. IDs such as 007, and those too long for a float, are text."""
-    return all(NUMBER.fullmatch(cell) and not re.match(r"0\d|\d{16}", cell) for cell in set(cells) - MISSING)
-
-
-def column_names(headers: Iterable[object]) -> list[str]:
-    """Return distinct names that h5ad can store."""
-    if len(names := as_text(headers)) > MAX_TEXT_COLUMNS:
-        raise InputError(f"A table has {len(names):,} columns of annotation, and the limit is {MAX_TEXT_COLUMNS:,}.")
-    return safe_names(distinct(names))
-
-
-def typed(text: pd.DataFrame, decimal: str | None = ".") -> pd.DataFrame:
-    """Give columns of text storable names, and numbers where all are numbers."""
+def typed(text: pd.DataFrame, decimal: str | None = ".", source: object = None) -> pd.DataFrame:
+    """Give columns of text storable names, and numbers where all are numbers. A `source` is warned of stray words."""
     columns = {}
-    for name, (_, column) in zip(column_names(text.columns), text.items(), strict=True):
-        cells = column.tolist()
+    for name, (_, column) in zip(safe_names(distinct(as_text(text.columns))), text.items(), strict=True):
+        cells, kinds = column.tolist(), set(column) - MISSING
+        words = sorted(cell for cell in kinds if not NUMBER.fullmatch(cell))
+        if source and 0 < len(words) < len(kinds) / 2:
+            warn(f"The column {name!r} of {source} is read as text, since {listed(words, 3)} stands among its numbers.")
         if ID_COLUMNS.fullmatch(plain_header(name)):
             columns[name] = pd.Series(cells, dtype=object)
-        elif cells and holds_numbers(cells) and not np.isinf(numbers := _numbers(cells, decimal)).any():
+        elif words or any(map(_IS_ID, kinds)) or np.isinf(numbers := _numbers(cells, decimal)).any():
+            columns[name] = pd.Series(pd.Categorical([None if cell in ("", "NA") else cell for cell in cells]))
+        else:
             is_whole = ((numbers == numbers.round()) & (np.abs(numbers) < 2**53)).all()
             columns[name] = pd.Series(numbers.astype(np.int64 if is_whole else float))
-        else:
-            columns[name] = pd.Series(pd.Categorical([None if cell in ("", "NA") else cell for cell in cells]))
     return pd.DataFrame(columns, index=range(len(text))).set_axis(text.index)
 
 
 def _numbers(cells: list[str], decimal: str | None) -> np.ndarray:
     """Read a column by the decimal mark that it proves, else by the file's."""
-    try:
+    with suppress(InputError):
         decimal = find_decimal(cells[:2000], "", "a column")
-    except InputError:
-        decimal = decimal or (None if any("," in cell for cell in cells) else ".")
-        if decimal is None:
-            return np.array([np.inf])
     return parse_numbers(cells, decimal or ".")
 
 
@@ -85,16 +73,8 @@ def storable(frame: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
 
 def distinct(names: list[str]) -> pd.Index:
     """Mark repeats as scanpy does, with -1, -2 and so on. Gene matching combines them again."""
-    taken, copies, result = set(names), Counter[str](), []
-    if len(taken) == len(names):
-        return pd.Index(names, dtype=object)
-    for name in names:
-        copy = name
-        while copies[name] and (copy := f"{name}-{copies[name]}") in taken:
-            copies[name] += 1
-        copies[name] += 1
-        result.append(copy)
-    return pd.Index(result, dtype=object)
+    with warnings.catch_warnings(action="ignore"):
+        return make_index_unique(pd.Index(names, dtype=object)).astype(object)
 
 
 def check_names(names: pd.Index, what: str, source: object) -> None:

@@ -17,22 +17,14 @@ from scdeconv.io._annotation import check_names
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._expression import sample_name, to_anndata
 from scdeconv.io._formats import read_file
-from scdeconv.io._layouts import genes_in_rows
-from scdeconv.io._measures import pick_measure
+from scdeconv.io._layouts import genes_in_rows, pick_measure
 from scdeconv.io._r_values import is_r_file
 from scdeconv.io._sheets import join_sheet, listed_in
 from scdeconv.io._stores import is_store, read_store
 from scdeconv.io._table import Options, Orientation, Table, dense
 
 # What to take from a folder: the first of these that it holds, one level down too, else every table in it.
-_PROGRAM_FILES = (
-    r"\.genes\.results",
-    r"genes\.fpkm_tracking",
-    r"^quant\.sf",
-    r"^abundance\.tsv",
-    r"star_gene_counts\.tsv",
-    r"ReadsPerGene",
-)
+_PROGRAMS = ("genes.results", "genes.fpkm_tracking", "quant.sf", "abundance.tsv", "star_gene_counts", "ReadsPerGene")
 _TABLES = r"(?i)\.(csv|tsv|txt|tab|counts?|htseq|sf|results|gct|xlsx?|gz)$"
 
 
@@ -51,30 +43,24 @@ def read_bulk(
     Parameters
     ----------
     path
-        A text table, an xlsx workbook, an h5ad file, a zarr store or an R file (as in :func:`read_reference`); or a
-        folder or list of files, whose samples are put together. The output of featureCounts, HTSeq, STAR, RSEM,
-        salmon and others is recognised.
+        A text table, or an xlsx, h5ad, zarr or R file. Or a folder or list of files, whose samples are put together.
     samples
-        A sample sheet, as a table or its path. It is joined to `obs` through its column of sample or file names.
-        What it lists is a sample, whatever its name.
+        A sample sheet, as a table or its path, which is joined to `obs` by name. What it lists is a sample.
     exclude
         The names of columns that are no samples, or of samples to leave out.
     orientation
         Where the genes of a plain table are. By default their names show it.
     measure
-        Which to take of several measures of each sample: its header, assay or layer, or `"counts"`, `"tpm"` or
-        `"fpkm"`. By default TPM from a table, else unstranded counts; from an R object, its counts or first assay.
+        Which of several measures of each sample to take: a header, assay or layer, `"counts"`, `"tpm"` or `"fpkm"`.
     decimal
         The decimal mark, for a file whose numbers, such as `1,234`, read both ways.
     sheet
-        The worksheet, or the R object or assay, in a file with several.
+        The worksheet, or the R object, assay or layer, in a file with several. `"lung/RNA"` names two of them.
 
     Returns
     -------
-    `X` has NaN for what is missing. `obs` and `var` hold the annotation, and `var["length"]` the gene
-    lengths if the file has them. Repeated genes are marked `-1`, `-2` and combined when genes are matched.
-    `uns["read"]` records the `file`, `layout`, `orientation`, any `measure` and `damaged` names, and the `unit`
-    where the layout proves it.
+    The samples, with NaN for what is missing and the annotation in `obs` and `var`. `uns["read"]` records the `file`,
+    `layout`, `orientation`, any `measure` and `damaged` names, and the `unit` where the layout proves it.
 
     Examples
     --------
@@ -134,10 +120,10 @@ def _files(path: AnyPath | Sequence[AnyPath], *, but: object) -> list[Path]:
         return [folder]
     sheet = Path(but).expanduser().resolve() if isinstance(but, str | PathLike) else None
     found = [file for file in [*folder.glob("*"), *folder.glob("*/*")] if not file.name.startswith((".", "~$"))]
-    for form in (*_PROGRAM_FILES, _TABLES):
-        files = [file for file in found if re.search(form, file.name) and (form != _TABLES or file.parent == folder)]
-        if files := [file for file in files if file.is_file() and file.resolve() != sheet]:
-            return sorted(files)
+    found = sorted(file for file in found if file.is_file() and file.resolve() != sheet)
+    groups = [[file for file in found if name in file.name] for name in _PROGRAMS]
+    if files := next(filter(None, groups), [f for f in found if f.parent == folder and re.search(_TABLES, f.name)]):
+        return files
     raise InputError(f"The folder {folder} holds no tables. Give the files themselves.")
 
 
@@ -169,32 +155,23 @@ def _read_one(path: Path, options: Options) -> AnnData:
 
 def _combine(parts: list[AnnData], paths: list[Path]) -> AnnData:
     """Stack the files' samples. A gene that a file lacks is missing from its samples."""
-    records = [part.uns["read"] for part in parts]
-    genes = parts[0].var_names
-    for part, path, record in zip(parts, paths, records, strict=True):
-        if any(record.get(key) != records[0].get(key) for key in ("layout", "measure", "unit")) or is_store(path):
-            raise InputError(
-                f"{paths[0]} ({records[0]['layout']}) and {path} ({record['layout']}) are not tables of one layout "
-                "and measure. Give only the files that belong together."
-            )
-        if not part.var_names.equals(genes):
-            if not part.var_names.isin(genes).any():
-                raise InputError(f"{path} shares no gene with {paths[0]}. Give only the files that belong together.")
-            genes = genes.union(part.var_names, sort=False)
-
-    values = np.full((sum(part.n_obs for part in parts), len(genes)), np.nan)
-    for part, rows in zip(parts, np.split(values, np.cumsum([part.n_obs for part in parts])), strict=False):
-        rows[:, slice(None) if part.var_names.equals(genes) else genes.get_indexer(part.var_names)] = dense(part.X)
-    var = pd.concat([parts[0].var, *(part.var for part in parts[1:] if not part.var_names.equals(parts[0].var_names))])
-    var = var[~var.index.duplicated()].reindex(genes)
-    if lengths := [part.var["length"].reindex(genes) for part in parts if "length" in part.var]:
+    first = parts[0]
+    for part, path in zip(parts, paths, strict=True):
+        is_same = all(part.uns["read"].get(key) == first.uns["read"].get(key) for key in ("layout", "measure", "unit"))
+        if not is_same or is_store(path) or not part.var_names.isin(first.var_names).any():
+            raise InputError(f"{paths[0]} and {path} are not tables of one layout and measure, with genes in common.")
+    var = pd.concat([first.var, *(part.var for part in parts if not part.var_names.equals(first.var_names))])
+    var = var[~var.index.duplicated()].copy()
+    if lengths := [part.var["length"].reindex(var.index) for part in parts if "length" in part.var]:
         var["length"] = pd.concat(lengths, axis=1).where(lambda bases: bases > 0).mean(axis=1)
-
+    values = np.full((sum(part.n_obs for part in parts), len(var)), np.nan)
+    for part, rows in zip(parts, np.split(values, np.cumsum([part.n_obs for part in parts])), strict=False):
+        rows[:, var.index.get_indexer(part.var_names)] = dense(part.X)
     obs = pd.concat([part.obs for part in parts])
     if "file" not in obs:
         obs["file"] = np.repeat([path.name for path in paths], [part.n_obs for part in parts]).astype(object)
     if len(obs) == len(paths):
         choices = [obs.index.tolist(), list(map(sample_name, paths)), [path.resolve().parent.name for path in paths]]
         obs.index = pd.Index(next((names for names in choices if len(set(names)) == len(names)), choices[1]))
-    record = records[0] | {"file": f"{paths[0].name} and {len(paths) - 1} more"}
+    record = first.uns["read"] | {"file": f"{paths[0].name} and {len(paths) - 1} more"}
     return AnnData(values, obs=obs, var=var, uns={"read": record})

@@ -13,8 +13,18 @@ from scdeconv._matrix import repeated_names_allowed
 from scdeconv._messages import InputError, listed
 from scdeconv.io._annotation import gene_table, typed
 from scdeconv.io._columns import GENE_COLUMN, SUMMARY
-from scdeconv.io._layouts import PLAIN, Layout, find_layout, geo_samples, orient
-from scdeconv.io._measures import STRANDS, are_measures, pick_measure, split_measures, unit_of
+from scdeconv.io._layouts import (
+    PLAIN,
+    STRANDS,
+    Layout,
+    are_measures,
+    find_layout,
+    geo_samples,
+    orient,
+    pick_measure,
+    split_measures,
+    unit_of,
+)
 from scdeconv.io._samples import only_samples
 from scdeconv.io._table import Options, Table, dense
 
@@ -108,11 +118,8 @@ def _name_samples(table: Table, layout: Layout) -> Table:
     elif layout.name == "STAR" and len(columns) == len(STRANDS):
         names = STRANDS
     else:
-        raise InputError(
-            f"{table.path} has no header: its first row is {table.rows.index[0][:40]!r} and numbers. Add a row that "
-            "names the columns. If that is the row, and the names are numbers, leave its first cell empty."
-        )
-    return replace(table, columns=columns.set_axis(names), rows=table.rows.rename(columns={"": "attribute"}))
+        raise InputError(f"{table.path} has no header. Add one, or if its names are numbers, empty its first cell.")
+    return replace(table, columns=columns.set_axis(names))
 
 
 def _one_measure(table: Table, layout: Layout, options: Options) -> tuple[Table, str | None]:

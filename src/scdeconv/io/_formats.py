@@ -1,9 +1,11 @@
-"""Hand each file to the reader of its format. HDF5 files are told apart by what they hold."""
+"""Hand each file to the reader of its format, and read Cell Ranger's and loom's matrices."""
 
 import gzip
 import io
 import re
+import warnings
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -14,8 +16,7 @@ from scipy import sparse
 from scdeconv._matrix import open_hdf5, open_reference
 from scdeconv._messages import InputError, listed
 from scdeconv._tables import existing, open_text
-from scdeconv.io._annotation import storable
-from scdeconv.io._cell_ranger import read_folder, read_h5
+from scdeconv.io._annotation import distinct, storable
 from scdeconv.io._r_objects import read_r_object
 from scdeconv.io._r_values import is_r_file
 from scdeconv.io._stores import is_store
@@ -23,6 +24,7 @@ from scdeconv.io._table import Options, Table
 from scdeconv.io._text import read_table
 
 _VALUES_PER_BLOCK = 8_000_000
+_NOT_RNA = ["Antibody Capture", "Antigen Capture", "CRISPR Guide Capture", "Multiplexing Capture", "Custom", "Peaks"]
 
 
 def read_file(path: Path, options: Options, *, as_sparse: bool = False) -> AnnData | Table:
@@ -53,15 +55,9 @@ def _read_hdf5(path: Path) -> AnnData:
     except (OSError, EOFError, LookupError, ValueError, TypeError) as error:
         raise InputError(f"{path} is not a whole loom or Cell Ranger file ({error}). Copy it again.") from error
     if "meta.data" in contents:
-        raise InputError(
-            f"{path} is an h5Seurat file, which is not read. In R, save it as RDS, and read that:\n"
-            f"    saveRDS(SeuratDisk::LoadH5Seurat({path.name!r}), 'seurat.rds')"
-        )
+        raise InputError(f"{path} is not read. In R, run saveRDS(SeuratDisk::LoadH5Seurat({path.name!r}), 'a.rds').")
     if "obs" not in contents or is_packed:
-        raise InputError(
-            f"{path} is an HDF5 file of {listed(contents)}, and neither an unpacked h5ad, a loom nor one Cell Ranger "
-            "matrix. Save the counts in one of these formats, or as a table."
-        )
+        raise InputError(f"{path} is an HDF5 file of {listed(contents)}, not an unpacked h5ad, a loom or a 10x matrix.")
     return open_reference(path)
 
 
@@ -90,3 +86,51 @@ def _read_loom(file: h5py.File) -> AnnData:
         var=table(file["row_attrs"], n_genes, "Gene", "var_names", "gene_names", "Accession"),
         layers={name: matrix(layer) for name, layer in layers.items()},
     )
+
+
+def read_h5(matrix: h5py.Group, path: Path) -> AnnData:
+    """Read the matrix of `filtered_feature_bc_matrix.h5` or the like."""
+    titles = ["genes", "gene_names"] if "genes" in matrix else ["features/id", "features/name", "features/feature_type"]
+    features = np.column_stack([matrix[title].asstr("utf-8")[:] for title in titles]).tolist()
+    parts = matrix["data"].astype(np.float32)[:], matrix["indices"][:], matrix["indptr"][:]
+    counts = sparse.csr_matrix(parts, shape=tuple(matrix["shape"][:][::-1]))
+    return _genes_only(counts, features, matrix["barcodes"].asstr()[:].tolist(), path)
+
+
+def read_folder(path: Path) -> AnnData:
+    """Read a folder, or a `matrix.mtx` with the files beside it. Unlike scanpy, take any prefix and compression."""
+    from scipy.io import mmread
+
+    def only(*patterns: str) -> Path:
+        found = [file for pattern in patterns for file in folder.glob(pattern) if not file.name.startswith(".")]
+        found = [file for file in found if file.name.startswith(prefix)]
+        found = [file for file in found if file.match(prefix + patterns[0][1:])] or found  # A_, and not A_2_
+        if len({file.name.removesuffix(".gz") for file in found}) != 1:
+            raise InputError(f"{folder} has {len(found)} files like {patterns[0]}. Give the path of one whole matrix.")
+        return found[0]
+
+    def rows(path: Path) -> list[list[str]]:
+        with open_text(path) as file:
+            return [[cell.strip('" \n') for cell in line.split("\t")] for line in file if line.strip()]
+
+    folder, prefix = (path, "") if path.is_dir() else (path.parent, path.name.rpartition("matrix.mtx")[0])
+    matrix = only("*.mtx", "*.mtx.gz") if path.is_dir() else path
+    features, barcodes = rows(only("*features.tsv*", "*genes.tsv*")), rows(only("*barcodes.tsv*"))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # either kind of sparse result will do
+            counts = sparse.csr_matrix(mmread(matrix).T, dtype=np.float32)
+    except (ValueError, OSError, EOFError, MemoryError) as error:
+        raise InputError(f"{matrix} is not a whole Matrix Market file ({error}). Copy it again.") from error
+    return _genes_only(counts, features, [row[0] for row in barcodes], matrix)
+
+
+def _genes_only(counts: Any, features: list[list[str]], barcodes: list[str], path: Path) -> AnnData:
+    """Drop antibodies, peaks and the like. Other programs put a biotype in the same column."""
+    if counts.shape != (len(barcodes), len(features)):
+        raise InputError(f"{path} does not fit its features and barcodes. The three files must come from one run.")
+    ids, names, kinds = np.array([(row[0], row[:2][-1], "".join(row[2:3])) for row in features], dtype=object).T
+    is_gene = kinds == "Gene Expression" if "Gene Expression" in kinds else ~np.isin(kinds, _NOT_RNA)
+    if not is_gene.any():
+        raise InputError(f"{path} holds no gene expression, only {listed(set(kinds))}. Give the matrix of RNA.")
+    var = pd.DataFrame({"gene_ids": ids[is_gene]}, index=distinct(names[is_gene].tolist()))
+    return AnnData(counts if is_gene.all() else counts[:, is_gene], pd.DataFrame(index=distinct(barcodes)), var)

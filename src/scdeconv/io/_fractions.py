@@ -27,8 +27,7 @@ def read_fractions(
     Parameters
     ----------
     path
-        A text table, an xlsx workbook or an R file. Columns of text, CIBERSORT's columns about the fit, and totals are
-        left out.
+        A text, xlsx or R file. Columns of text, totals and CIBERSORT's columns about the fit are left out.
     decimal, sheet
         As in :func:`read_bulk`.
 
@@ -62,8 +61,7 @@ def read_fractions(
 def write_fractions(table: pd.DataFrame, path: AnyPath, *, overwrite: bool = False) -> None:
     """Save a table of samples as CSV, whole or not at all.
 
-    Text that starts with `=`, `+`, `-` or `@` gets an apostrophe before it, so that a spreadsheet does not run it.
-    :func:`read_fractions` takes the apostrophe off again.
+    Text that a spreadsheet would run as a formula gets an apostrophe before it, which :func:`read_fractions` removes.
 
     Parameters
     ----------

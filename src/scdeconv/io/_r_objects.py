@@ -18,17 +18,10 @@ from scdeconv._messages import InputError, listed, logger
 from scdeconv._slots import safe_names
 from scdeconv.io._annotation import storable
 from scdeconv.io._r_slides import add_experiment_slides, add_seurat_slides
-from scdeconv.io._r_values import RMatrix, RValue, read_r
+from scdeconv.io._r_values import EXPORT, RMatrix, RValue, read_r
 from scdeconv.io._table import Options, Table
 from scdeconv.io._text import read_table
 
-_EXPORT = (
-    "In R, keep the counts of some cells, and their labels:\n"
-    "    counts <- SeuratObject::LayerData(SeuratObject::JoinLayers(object), 'counts')  # or assay(object, 'counts')\n"
-    "    saveRDS(as(counts, 'dgCMatrix'), 'counts.rds')\n"
-    "    write.csv(object[[]], 'labels.csv')  # or colData(object)\n"
-    "Then read counts.rds with labels='labels.csv'."
-)
 _MAIN_ASSAYS = ("counts", "exprs", "E", "unstranded")
 # What Seurat's loaders call the measured RNA. The active assay is often one that was corrected, integrated or sketched.
 _MEASURED = re.compile(r"RNA|Spatial(\.(\d+um|Polygons))?|Xenium|Vizgen|Nanostring|originalexp|Gene Expression")
@@ -36,10 +29,7 @@ _MEASURED = re.compile(r"RNA|Spatial(\.(\d+um|Polygons))?|Xenium|Vizgen|Nanostri
 
 def read_r_object(path: Path, options: Options) -> AnnData | Table:
     """Read the expression in an R file. `options.sheet` names an object, an assay or a layer, or several with `/`."""
-    try:
-        objects = read_r(path)
-    except MemoryError as error:
-        raise InputError(f"{error} {_EXPORT}") from None
+    objects = read_r(path)
     asked = [] if options.sheet is None else [options.sheet] if options.sheet in objects else options.sheet.split("/")
     try:
         value = _choose("object", _usable(objects), asked)
@@ -51,7 +41,7 @@ def read_r_object(path: Path, options: Options) -> AnnData | Table:
         if asked:
             raise InputError(f"It has no {listed(asked)}. Leave out sheet=.")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = error if isinstance(error, InputError) else f"Its parts do not fit together ({error}). {_EXPORT}"
+        cause = error if isinstance(error, InputError) else f"Its parts do not fit together ({error}). {EXPORT}"
         raise InputError(f"{path} cannot be read. {cause}") from error
     if not isinstance(found, pd.DataFrame):
         return found
@@ -88,14 +78,10 @@ def _usable(objects: dict[str, RValue]) -> dict[str, RValue]:
     found = dict(objects)
     for value in objects.values():
         found |= dict(value.items()) if value.classes == ["list"] and not _is_experiment(value) else {}
-    if usable := {
-        name: each for name, each in found.items() if _is_experiment(each) or each.is_matrix or each.is_frame
-    }:
-        return usable
-    raise InputError(
-        f"It holds {listed(value.classes[0] for value in objects.values())}, and no Seurat object of version 3 or "
-        f"later, SingleCellExperiment, SummarizedExperiment, ExpressionSet, matrix or data frame. {_EXPORT}"
-    )
+    found = {name: each for name, each in found.items() if _is_experiment(each) or each.is_matrix or each.is_frame}
+    if not found:
+        raise InputError(f"It holds no matrix, data frame, experiment or Seurat object of version 3 or later. {EXPORT}")
+    return found
 
 
 def _matrix_table(matrix: RMatrix, path: Path) -> Table | pd.DataFrame:
@@ -119,9 +105,7 @@ def _matrix(value: RValue) -> RMatrix:
     """Return a matrix that is in the file, though perhaps wrapped as a DelayedArray."""
     inner = value.get("seed") or value
     if not (inner.is_matrix or inner.is_frame):
-        raise InputError(
-            f"Its {value.classes[0]} keeps the values outside the object, as BPCells and HDF5Array do. {_EXPORT}"
-        )
+        raise InputError(f"Its {value.classes[0]} keeps the values outside the object, as BPCells does. {EXPORT}")
     return inner.matrix()
 
 
@@ -157,9 +141,7 @@ def _join_layers(layers: dict[str, RValue], kind: str, genes: RMatrix, cells: RM
     names = [kind] if kind in names and cells.values[:, cells.columns == kind].all() else names
     if not names or not (cells.values[:, np.isin(cells.columns, names)].sum(axis=1) == 1).all():
         if names and kind != "data":
-            raise InputError(
-                f"Its layers {listed(names)} do not hold each cell once. Join them, or name one in sheet=."
-            )
+            raise InputError(f"The layers {listed(names)} do not hold each cell once. Name one in sheet=.")
         return None
     blocks, order = [], []
     for name in names:
@@ -184,13 +166,9 @@ def _experiment(whole: RValue, asked: list[str]) -> AnnData:
     slot = value.get("assays") or value.get("assayData") or value
     slot = slot.get(".->data") or slot.get("data") or slot
     assays = {name: assay for name, assay in slot.items() if slot is not value or assay.is_matrix}
-    if not assays:
-        raise InputError("It has no assay.")
     names = sorted(assays, key=lambda name: ([name] != asked[:1], name not in _MAIN_ASSAYS))
     values, gene_names, cell_names = _matrix(_choose("assay", assays, asked, names[0]))
-    layers = {
-        name: assays[name].matrix().values for name in names[1:] if assays[name].is_matrix or assays[name].is_frame
-    }
+    layers = {name: each.matrix().values for name in names[1:] if (each := assays[name]).is_matrix or each.is_frame}
 
     def table(*places: RValue | None) -> pd.DataFrame:
         return max((place.frame() for place in places if place), key=lambda t: t.shape[::-1], default=pd.DataFrame())
@@ -208,15 +186,11 @@ def _experiment(whole: RValue, asked: list[str]) -> AnnData:
     return add_experiment_slides(_assemble({names[0]: values} | layers, obs, cell_names, var, gene_names), whole)
 
 
-def _assemble(
-    matrices: dict[str, Any], obs: pd.DataFrame, cells: pd.Index, var: pd.DataFrame, genes: pd.Index
-) -> AnnData:
+def _assemble(matrices: dict, obs: pd.DataFrame, cells: pd.Index, var: pd.DataFrame, genes: pd.Index) -> AnnData:
     """Put the first matrix in X, and those of its shape in layers."""
     if not matrices:
         raise InputError("It holds neither counts nor normalised data. Save an object that still has its counts.")
-    (_, main), *others = matrices.items()
+    (name, main), *others = matrices.items()
     kept = {name: values.T for name, values in others if values.shape == main.shape and values.dtype != object}
     layers = dict(zip(safe_names(kept), kept.values(), strict=True))
-    return AnnData(
-        main.T, obs=storable(obs, cells), var=storable(var, genes), layers=layers, uns={"X_name": next(iter(matrices))}
-    )
+    return AnnData(main.T, storable(obs, cells), storable(var, genes), layers=layers, uns={"X_name": name})

@@ -30,7 +30,7 @@ _CALLS = (RObjectType.LANG.value, RObjectType.LIST.value, *_CALLS_WITH_ATTRIBUTE
 _unpack_int, _unpack_two_ints = struct.Struct(">i").unpack, struct.Struct(">ii").unpack
 
 
-def parse(path: Path) -> tuple[RObject, bool]:
+def parse(path: Path, if_too_large: str) -> tuple[RObject, bool]:
     """Return the file's tree, and whether it is a workspace of named objects (.rda) or one object (.rds)."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -46,10 +46,8 @@ def parse(path: Path) -> tuple[RObject, bool]:
                 raise ValueError("it is not what saveRDS or save write, unless with ascii = TRUE")
             return _StreamParser(file).parse_all().object, is_workspace
     except MemoryError:
-        raise MemoryError(
-            f"{path} is too large for an R file, which is loaded whole. The limit is {MAX_FILE_BYTES / 1e9:g} GB, "
-            f"{MAX_UNPACKED_BYTES / 1e9:g} GB unpacked, or the free memory."
-        ) from None
+        limit = f"{MAX_FILE_BYTES / 1e9:g} GB, {MAX_UNPACKED_BYTES / 1e9:g} GB unpacked, or the free memory"
+        raise InputError(f"{path} is too large to load whole. The limit is {limit}. {if_too_large}") from None
     except (EOFError, struct.error, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path} is an R file that is cut short or damaged. Copy it again.") from error
     except (OSError, ValueError, LookupError, AssertionError, RuntimeError, TypeError, AttributeError) as error:

@@ -15,6 +15,13 @@ from scdeconv._messages import InputError, listed
 from scdeconv._tables import existing
 from scdeconv.io._atomic import AnyPath
 
+EXPORT = (
+    "In R, keep the counts of some cells, and their labels:\n"
+    "    counts <- SeuratObject::LayerData(SeuratObject::JoinLayers(object), 'counts')  # or assay(object, 'counts')\n"
+    "    saveRDS(as(counts, 'dgCMatrix'), 'counts.rds')\n"
+    "    write.csv(object[[]], 'labels.csv')  # or colData(object)\n"
+    "Then read counts.rds with labels='labels.csv'."
+)
 _VECTORS = ("STR", "REAL", "INT", "LGL")
 
 
@@ -155,7 +162,7 @@ def read_r(path: AnyPath) -> dict[str, RValue]:
     """Return the objects of an .rda or .RData file by their names, or that of an .rds file under the file's stem."""
     from scdeconv.io._r_parser import parse
 
-    tree, is_workspace = parse(path := existing(path))
+    tree, is_workspace = parse(path := existing(path), EXPORT)
     return dict(_pairs(tree)) if is_workspace else {path.stem: RValue(tree)}
 
 

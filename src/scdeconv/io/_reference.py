@@ -35,23 +35,17 @@ def read_reference(
     Parameters
     ----------
     path
-        An h5ad file or zarr store, whose matrices stay on disk; an .rds, .rda or .RData file with a Seurat object,
-        SingleCellExperiment, SummarizedExperiment, ExpressionSet, matrix or data frame; Cell Ranger's .h5 or folder;
-        a loom file; or a table. In a table without `labels`, column names that repeat are taken as the cell types,
-        as CIBERSORTx has them.
+        An h5ad file or zarr store, whose matrices stay on disk; an R or loom file; Cell Ranger's .h5 or folder; or a
+        table, in which column names that repeat are taken as the cell types unless there are `labels`.
     labels
         A table, or its path, with a column of the cells' names. Its other columns go to `obs`; if there is only
         one, as `cell_type`. Cells that it lacks have no label. Or the path of CIBERSORTx's phenotype classes.
-    orientation, decimal
-        For a table, as in :func:`read_bulk`.
-    sheet
-        The worksheet or R object, in a file with several. Within an object, the assay or layer, if the
-        measured RNA is not wanted or not plain. `"lung/RNA"` names both.
+    orientation, decimal, sheet
+        As in :func:`read_bulk`.
 
     Returns
     -------
-    The reference, with the values as the file has them. An R object has its counts in `X`, its other matrices in
-    `layers` and its metadata in `obs`, with Seurat's identities as `ident`.
+    The reference, with the values as the file has them.
 
     Examples
     --------

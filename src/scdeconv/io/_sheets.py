@@ -4,17 +4,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import filterfalse
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from scdeconv._genes import as_text
-from scdeconv._messages import InputError, listed, warn
+from scdeconv._messages import InputError, listed
 from scdeconv._slots import safe_names
-from scdeconv._tables import MISSING, NUMBER, find_decimal, read_cells
-from scdeconv.io._annotation import check_names, column_names, from_spreadsheet_text, holds_numbers, typed
+from scdeconv._tables import find_decimal, read_cells
+from scdeconv.io._annotation import check_names, distinct, from_spreadsheet_text, typed
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._columns import names_rows
 from scdeconv.io._r_values import is_r_file, read_r
@@ -24,7 +23,6 @@ Frame: TypeAlias = pd.DataFrame | pd.Series
 Sheet: TypeAlias = AnyPath | Frame
 
 _BARCODE = re.compile(r"[ACGT]{8,}(?:[-_+.]?[ACGT]{8,})*")
-_AFFIXES = re.compile(r"^.*[_:#](?=\D)|[-.]1$")
 
 
 def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
@@ -56,7 +54,7 @@ def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | No
 
     # Ever looser ways to compare the names are tried, until one finds every name or every row.
     best: tuple[int, list[str], str, list[str]] = (0, keys[0], "", next(iter(columns.values()), []))
-    ways: list[Callable] = [lambda *sides: sides, _as_r_spells, *[_by_barcode, _less_affixes] * (argument == "labels")]
+    ways: list[Callable] = [lambda *sides: sides, _as_r_spells, *[_by_barcode] * (argument == "labels")]
     for way in ways:
         for column, names, cells in ((column, *way(key, cells)) for key in keys for column, cells in columns.items()):
             n_shared = len(set(names) & set(cells))
@@ -66,15 +64,15 @@ def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | No
             break
     n_shared, names, column, cells = best
     if not n_shared:
-        raise InputError(
-            f"No column of {argument}= holds the data's names, such as {listed(names, 3)}; its first has "
-            f"{listed(cells, 3)}. Rows are joined by name, so give it a column of those names."
-        )
+        raise InputError(f"No column of {argument}= has names such as {listed(names, 3)}. Rows are joined by name.")
     rows = pd.Series(np.arange(len(cells)), index=pd.Index(cells, dtype=object))
     rows = rows[rows.index.isin(pd.Index(names, dtype=object))]
     check_names(rows.index, "sample or cell", f"{argument}=")
     if not isinstance(sheet, Frame):  # spare rows, such as one of units, have no say in the types
-        table = _typed_sheet(candidates.drop(columns=column).iloc[rows.to_numpy()], separator, decimal, sheet)
+        text = candidates.drop(columns=column).iloc[rows.to_numpy()]
+        # Ages and doses are small, so unlike counts they are no sign that another column's marks part the thousands.
+        marked = [cell for cell in text[:2000].to_numpy().ravel() if not cell.isdecimal()]
+        table = typed(text, decimal or find_decimal(marked, "" if separator == ";" else ".", sheet), sheet)
     rows = rows.reindex(names, fill_value=-1)
     joined = table.drop(columns=column, errors="ignore").reindex(rows.to_numpy()).set_axis(obs.index)
     return joined, obs.index[rows.to_numpy() < 0].tolist()
@@ -92,10 +90,7 @@ def read_classes(path: AnyPath, n_columns: int) -> pd.Categorical | None:
     marks = np.array([row[1:] for row in rows])
     member = marks[:, (marks != "").any(axis=0)] == "1"
     if member.shape[1] != n_columns or (member.sum(axis=0) > 1).any():
-        raise InputError(
-            f"The phenotype classes in {path} must have a column for each of the reference's {n_columns:,} samples, "
-            f"with at most one 1 in it. They have {member.shape[1]:,}, with up to {member.sum(axis=0).max()}."
-        )
+        raise InputError(f"The phenotype classes in {path} need {n_columns:,} columns, each with at most one 1 in it.")
     return pd.Categorical([rows[column.argmax()][0] if column.any() else None for column in member.T])
 
 
@@ -143,12 +138,6 @@ def _split_barcode(name: str) -> tuple[str | None, str]:
     return (found[0], name.replace(found[0], "\x1f", 1)) if found else (None, "")
 
 
-def _less_affixes(names: list[str], cells: list[str]) -> list[list[str]]:
-    """Drop a prefix or a final -1, from one side only: `a_rep1` is not `b_rep1`."""
-    bare = [[_AFFIXES.sub("", name) for name in side] for side in (names, cells)]
-    return max([bare[0], cells], [names, bare[1]], key=lambda sides: len(set(sides[0]) & set(sides[1])))
-
-
 def _read_sheet(path: AnyPath, names: list[str]) -> tuple[pd.DataFrame, str]:
     """Read a table of text and its separator. The names that it should hold show whether it has a header."""
     known = set(names)
@@ -157,25 +146,7 @@ def _read_sheet(path: AnyPath, names: list[str]) -> tuple[pd.DataFrame, str]:
         return not known.isdisjoint(_comparable(row)) or any(map(_BARCODE.search, row))
 
     header, rows, separator = read_cells(path, has_name, lambda row: any(map(names_rows, row)) and not has_name(row))
-    titles = column_names([name or f"column_{i + 1}" for i, name in enumerate(header)])
+    titles = distinct([name or f"column_{i + 1}" for i, name in enumerate(header)])
     table = pd.DataFrame(rows, columns=titles, dtype=object)
     table = table.loc[:, [bool(name) or any(cells) for name, (_, cells) in zip(header, table.items(), strict=True)]]
     return table.apply(lambda cells: pd.Series(map(from_spreadsheet_text, cells), dtype=object)), separator
-
-
-def _typed_sheet(text: pd.DataFrame, separator: str, decimal: str | None, path: AnyPath) -> pd.DataFrame:
-    """Read a sheet's numbers. A column that reads two ways goes by the other columns, else by `decimal`."""
-    numbers = [cell for _, cells in text[:2000].items() if holds_numbers(cells.tolist()) for cell in cells]
-    # Ages and doses are small, so unlike counts they are no sign that another column's marks part the thousands.
-    marked = [cell for cell in numbers if not cell.isdecimal()]
-    try:
-        decimal = find_decimal(marked, "" if separator == ";" else ".", path)
-    except InputError:
-        if decimal is None:
-            raise
-    table = typed(text, decimal)
-    for (name, column), dtype in zip(text.items(), table.dtypes, strict=True):
-        cells = set(column) - MISSING if dtype == "category" else set()
-        if 0 < len(words := sorted(filterfalse(NUMBER.fullmatch, cells))) < len(cells) / 2:
-            warn(f"The column {name!r} of {path} is read as text, since {listed(words, 3)} stands among its numbers.")
-    return table

@@ -34,8 +34,7 @@ def read_signature(
     Parameters
     ----------
     path
-        An h5ad file or zarr store that is a signature or holds one in `uns["signature"]`; a text or xlsx table,
-        in CIBERSORT's layout too; or an R file with a matrix or data frame.
+        An h5ad file or zarr store that is or holds a signature, or a table in a text, xlsx or R file.
     scale
         The scale of a table's values. Logs must be declared unless the values prove their base.
     decimal, sheet
@@ -56,10 +55,8 @@ def read_signature(
     if is_store(path):
         return as_signature(read_store(path), scale=scale)
     table = read_file(Path(path), options := Options(decimal=decimal, sheet=sheet))
-    if isinstance(table, AnnData):
-        raise InputError(f"{path} holds cells or samples, not a signature. Run sd.tl.build_signature on it first.")
-    if not any(table.header):
-        raise InputError(f"{path} has no header. Add a first row that names the cell types.")
+    if isinstance(table, AnnData) or not any(table.header):
+        raise InputError(f"{path} has no header of cell types. If it holds cells, run sd.tl.build_signature on it.")
     table = only_samples(without_totals(_genes_down(table)), options)
     if len(table.rows.columns):
         logger.info(f"These columns of {path} are not read as values: {listed(table.rows)}.")
@@ -67,7 +64,7 @@ def read_signature(
 
 
 def as_signature(signature: SignatureLike, *, scale: Scale = "auto") -> AnnData:
-    """Return the signature in any of the forms that scdeconv accepts.
+    """Return the signature in any of the forms that scdeconv accepts. One that is ready is not copied.
 
     Parameters
     ----------
@@ -75,10 +72,6 @@ def as_signature(signature: SignatureLike, *, scale: Scale = "auto") -> AnnData:
         A signature, an AnnData that holds one in `uns["signature"]`, a genes x cell types DataFrame, or a path.
     scale
         The scale of a table's values. A signature knows its own.
-
-    Returns
-    -------
-    The signature; the very object, if it was one already.
 
     Examples
     --------
@@ -93,8 +86,7 @@ def as_signature(signature: SignatureLike, *, scale: Scale = "auto") -> AnnData:
     if isinstance(signature, pd.DataFrame):
         return _from_frame(signature, scale)
     if not isinstance(signature, AnnData):
-        kind = type(signature).__name__
-        raise InputError(f"A signature is an AnnData, a genes x cell types DataFrame or a path, not {kind}.")
+        raise InputError(f"A signature is an AnnData, a DataFrame or a path, not {type(signature).__name__}.")
     held = signature if is_signature(signature) else signature.uns.get(SIGNATURE)
     if not isinstance(held, AnnData) or not is_signature(held):
         raise InputError("This AnnData is not a signature and holds none. Run sd.tl.build_signature on it first.")
@@ -113,8 +105,7 @@ def write_signature(
     signature
         A signature, or anything else that :func:`as_signature` takes.
     path
-        A name that ends in `.h5ad` or `.zarr` keeps everything. Any other gets CIBERSORT's layout: tab-separated
-        (commas for `.csv`), genes x cell types, linear values and nothing else.
+        A name that ends in `.h5ad` or `.zarr` keeps everything. Any other gets CIBERSORT's table of linear values.
     tissue
         Save only this tissue's profiles. A table needs it where there are several tissues.
     overwrite
@@ -145,10 +136,7 @@ def _from_frame(frame: pd.DataFrame, scale: Scale) -> AnnData:
     if isinstance(frame.index, pd.RangeIndex) and len(numeric) > 1 and not numeric[0]:
         return _from_frame(frame.iloc[:, 1:].set_axis(as_text(frame.iloc[:, 0])), scale)
     if not numeric.all() or frame.empty:
-        raise InputError(
-            f"A signature table needs genes in its index and a column of numbers for each cell type. This one is "
-            f"{frame.shape[0]} x {frame.shape[1]}; columns that are not numbers: {listed(frame.columns[~numeric])}."
-        )
+        raise InputError(f"A signature needs genes, and numbers in each column. See {listed(frame.columns[~numeric])}.")
     rows, columns = (pd.DataFrame(index=pd.Index(as_text(names), dtype=object)) for names in frame.axes)
     values = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     return _from_table(_genes_down(Table(Path("the signature table"), values, rows, columns, [])), scale)

@@ -10,13 +10,14 @@ import pandas as pd
 from scipy import sparse
 from tqdm import tqdm
 
-from scdeconv._messages import InputError, listed
+from scdeconv._messages import InputError
 from scdeconv._tables import MISSING, NUMBER, Rows, Values, trimmed
-from scdeconv.io._annotation import column_names, from_spreadsheet_text
+from scdeconv.io._annotation import from_spreadsheet_text
 from scdeconv.io._columns import find_names, header_kinds, names_rows, word_columns
 from scdeconv.io._table import Options, Table, dense
 
 MAX_COLUMNS = 2_000_000
+MAX_TEXT_COLUMNS = 5_000
 MAX_VALUES = 2_000_000_000
 _VALUES_PER_SLAB = 5_000_000
 
@@ -28,7 +29,7 @@ def read_table(file: TextIO, path: Path, options: Options, *, as_sparse: bool = 
         raise InputError(f"{path} has {rows.width:,} columns, and the limit is {MAX_COLUMNS:,}. Save it as h5ad.")
     if size := _gct_size(rows):
         rows.read_head(sum(size[3:4]))
-    header, notes, start = _find_header(rows, size)
+    header, notes, start = _find_header(rows, size, options)
     name, is_text = _find_text(header, rows.head[start:], options, path)
     if size:
         is_text = np.arange(len(header)) <= max(name, size[2] if len(size) > 2 else 1)
@@ -63,7 +64,7 @@ def _gct_size(rows: Rows) -> list[int]:
     return [int(cell) for cell in " ".join(rows.head[0]).split() if cell.isdecimal() and len(cell) < 10]
 
 
-def _find_header(rows: Rows, size: list[int]) -> tuple[list[str], list[list[str]], int]:
+def _find_header(rows: Rows, size: list[int], options: Options) -> tuple[list[str], list[list[str]], int]:
     """Return the header, further rows about the columns, and where in `rows.head` the values start."""
     head, path = rows.head, rows.path
     spanning = (row for row in head if len(trimmed(row)) >= rows.width)
@@ -95,21 +96,16 @@ def _find_header(rows: Rows, size: list[int]) -> tuple[list[str], list[list[str]
             below, start = [*below, head[start]], start + 1
     if not any(has_numbers(row) or NUMBER.fullmatch("".join(row[:1])) for row in head[start:]):
         if any(row[0] == "!series_matrix_table_begin" for row in rows.comments.values()):
-            raise InputError(
-                f"The series matrix {path} is empty, as it is for most sequencing studies. "
-                "Their values are in the series' supplementary files."
-            )
-        raise InputError(
-            f"{path} has no rows of a name and numbers at its start. "
-            "It needs names in its first column, a header row, and tabs, commas or semicolons between the cells."
-        )
+            raise InputError(f"{path} has no values. For sequencing, GEO has them in the supplementary files.")
+        raise InputError(f"{path} has no rows of a name and numbers, with tabs, commas or semicolons between them.")
     # Of several header rows, the samples are in the one that tells most columns apart.
     block = [*above[::-1], *below]
     best = [] if not block else block[0] if size else max(block, key=lambda row: len(set(row[left + 1 :]) - {""}))
     header = list(map(from_spreadsheet_text, rows.padded(best, start)))
     is_shifted = len(header) == rows.width > 2 and not header[0] and best is not head[start - 1]
-    if is_shifted and names_rows(header[1]) and word_columns(head[start:]) & {0, 1} == {0}:
-        raise InputError(f"The header row of {path}, {listed(header[1:])}, lacks a column's name. Name them all.")
+    is_shifted = is_shifted and names_rows(header[1]) and not options.listed(header)[1]
+    if is_shifted and word_columns(head[start:]) & {0, 1} == {0}:
+        raise InputError(f"The header of {path} lacks a column's name, or {header[1]!r} is a sample. {options.remedy}")
     return header, [row for row in block if row is not best], start
 
 
@@ -125,7 +121,8 @@ def _find_text(header: list[str], head: list[list[str]], options: Options, path:
     is_text[name] = True
     if has_row_numbers:
         is_text[0], header[0] = True, ""
-    column_names(titles[is_text])  # refuses too many
+    if is_text.sum() > MAX_TEXT_COLUMNS:
+        raise InputError(f"{path} has {is_text.sum():,} columns of annotation, and the limit is {MAX_TEXT_COLUMNS:,}.")
     return name, is_text
 
 

@@ -40,13 +40,12 @@ def read_visium(
     Parameters
     ----------
     path
-        A run of Space Ranger: its folder, its `outs`, or for Visium HD `outs/binned_outputs/square_016um` or
-        `outs/segmented_outputs`. Or a folder of GEO's loose files, of several slides too. Or an h5ad, zarr or R file
-        with positions. A list of these gives one object over the genes that all have, and so does `{name: path}`.
+        A run of Space Ranger, one kind of Visium HD's bins, a folder of GEO's loose files, or an h5ad, zarr or R file.
+        A list of these gives one object over the genes that all have, and so does `{name: path}`.
     images
         Whether to read the pictures of the tissue.
     sheet
-        The assay of an R object, as in :func:`read_reference`.
+        The assay of an R object, as in :func:`read_bulk`.
 
     Returns
     -------
