@@ -226,7 +226,7 @@ def ablation():
     }
     rows = {}
     for name, change in changes.items():
-        with patch("scdeconv._spots.choose_parameters", return_value=SpotParameters(**change)):
+        with patch("scdeconv.tl._deconvolve_spots._choose_parameters", return_value=SpotParameters(**change)):
             rows[name] = pd.concat([panel_scores().mean(), study_errors().groupby(level=0, sort=False).mean()])
     show("Mean RMSE, and r, on imaged tissue; then RMSE across studies", pd.DataFrame(rows).T)
 

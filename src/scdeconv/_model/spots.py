@@ -100,17 +100,14 @@ def with_usual_background(amounts: np.ndarray, mixture: Mixture) -> np.ndarray:
     return np.column_stack([amounts[:, :-1], mixture.usual[-1] * amounts.sum(axis=1)])
 
 
-def largest_types(amounts: np.ndarray, n_types: int) -> np.ndarray:
-    """Return spots x types with all but each spot's largest set to 0."""
+def limit_types(amounts: np.ndarray, parameters: SpotParameters, *, are_cells: bool) -> np.ndarray:
+    """Keep each spot's `max_types` largest. Of two, the second is no cell, a cell, or in doubt part of one."""
     kept = amounts.copy()
-    np.put_along_axis(kept, np.argsort(amounts, axis=1)[:, :-n_types], 0, axis=1)
-    return kept
-
-
-def whole_cells(cells: np.ndarray, parameters: SpotParameters) -> np.ndarray:
-    """Count a spot's second type as no cell, as one like its first, or in doubt as part of one."""
+    np.put_along_axis(kept, np.argsort(amounts, axis=1)[:, : -parameters.max_types], 0, axis=1)
+    if parameters.max_types != 2 or not are_cells:
+        return kept
     low, high = parameters.least_second_cell, parameters.sure_second_cell
-    return np.clip((cells / (cells.max(axis=1, keepdims=True) + 1e-300) - low) / (high - low), 0, 1)
+    return np.clip((kept / (kept.max(axis=1, keepdims=True) + 1e-300) - low) / (high - low), 0, 1)
 
 
 def learn_cell_sizes(rna: np.ndarray, variance: float, parameters: SpotParameters) -> np.ndarray:
@@ -135,21 +132,14 @@ def learn_cell_sizes(rna: np.ndarray, variance: float, parameters: SpotParameter
 
 
 def _attribute(
-    counts: sparse.csr_matrix,
-    mixture: Mixture,
-    parameters: SpotParameters,
-    n_steps: int,
-    shares: np.ndarray,
-    ratios: np.ndarray,
+    counts: sparse.csr_matrix, mixture: Mixture, parameters: SpotParameters, n_steps: int, *outputs: np.ndarray
 ) -> np.ndarray:
     from scdeconv._model.spots_kernels import attribute
 
     by_type = np.bincount(mixture.type_of, mixture.usual[:-1])
     prior = np.append(parameters.prior_counts * by_type / by_type.sum(), 0)
-    entries = counts.data, counts.indices.view(np.uint32), counts.indptr
     type_of = np.append(mixture.type_of, len(by_type)).astype(np.uint32)
     model = np.ascontiguousarray(mixture.normalised()[0].T), mixture.weights, type_of, prior
-    constants = np.array([parameters.spot_counts, parameters.sparsity, parameters.least_share, parameters.tolerance])
-    converged = np.zeros(counts.shape[0], dtype=bool)
-    attribute(*entries, *model, constants, n_steps, parameters.max_types or len(prior), shares, converged, ratios)
-    return converged
+    limits = parameters.least_share, parameters.tolerance, parameters.max_types or len(prior)
+    constants = tuple(map(float, (parameters.spot_counts, parameters.sparsity, *limits)))
+    return attribute((counts.data, counts.indices.view(np.uint32), counts.indptr), model, constants, n_steps, *outputs)

@@ -11,91 +11,67 @@ _LANES = 8
 _NEGLIGIBLE = 1e-30  # smaller numbers would soon be subnormal, which is slow
 
 
+#: A CSR matrix's data, indices and indptr.
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
 @kernel
-def add_counts(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    weights: np.ndarray,
-    by_spot: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Write each spot's total, with a weight for each column, and add every column's counts to `sums`."""
-    for spot in range(len(indptr) - 1):
+def add_counts(entries: Entries, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each spot's total, with a weight for each column, and each column's sum."""
+    data, indices, indptr = entries
+    by_spot, by_column = np.empty(len(indptr) - 1), np.zeros(len(weights))
+    for spot in range(len(by_spot)):
         total = 0.0
         for at in range(np.uint64(indptr[spot]), np.uint64(indptr[spot + 1])):
             total += data[at] * weights[indices[at]]
-            sums[indices[at]] += data[at]
+            by_column[indices[at]] += data[at]
         by_spot[spot] = total
+    return by_spot, by_column
 
 
 @kernel
-def copy_entries(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    gene_of: np.ndarray,
-    counts: np.ndarray,
-    genes: np.ndarray,
-    ends: np.ndarray,
-) -> None:
-    """Copy the entries whose column has a gene in `gene_of`, and not -1, to the CSR `counts, genes, ends`."""
-    kept = np.uint64(0)
+def copy_entries(entries: Entries, gene_of: np.ndarray, counts: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Copy the entries whose column has a gene in `gene_of`, and not -1, and return the `indptr` of the copy."""
+    data, indices, indptr = entries
+    kept, ends = np.uint64(0), np.zeros(len(indptr), dtype=np.int32)
     for spot in range(len(indptr) - 1):
         for at in range(np.uint64(indptr[spot]), np.uint64(indptr[spot + 1])):
             gene = gene_of[indices[at]]
             counts[kept], genes[kept] = data[at], gene  # written regardless, since a branch here cannot be predicted
             kept += np.uint64((gene >= 0) & (data[at] > 0))
         ends[spot + 1] = kept
+    return ends
 
 
 @kernel
 def sum_excess(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    gene_of: np.ndarray,
-    expected: np.ndarray,
-    amounts: np.ndarray,
-    fold: float,
-    margin: float,
-    excess: np.ndarray,
-) -> None:
-    """Write each spot's counts above `fold` x fitted + `margin`. `expected` is components x shared genes."""
-    for spot in range(len(indptr) - 1):
-        total = 0.0
+    entries: Entries, gene_of: np.ndarray, expected: np.ndarray, amounts: np.ndarray, fold: float, margin: float
+) -> np.ndarray:
+    """Return each spot's counts above `fold` x fitted + `margin`. `expected` is components x shared genes."""
+    (data, indices, indptr), excess = entries, np.zeros(len(amounts))
+    for spot in range(len(amounts)):
         for at in range(np.uint64(indptr[spot]), np.uint64(indptr[spot + 1])):
             if data[at] > margin and gene_of[indices[at]] >= 0:
                 gene, fitted = gene_of[indices[at]], 0.0
                 for k in range(len(expected)):
                     fitted += expected[k, gene] * amounts[spot, k]
-                total += max(data[at] - fold * fitted - margin, 0.0)
-        excess[spot] = total
+                excess[spot] += max(data[at] - fold * fitted - margin, 0.0)
+    return excess
 
 
 @kernel
 def attribute(
-    counts: np.ndarray,
-    genes: np.ndarray,
-    ends: np.ndarray,
-    profiles: np.ndarray,
-    weights: np.ndarray,
-    type_of: np.ndarray,
-    prior: np.ndarray,
-    constants: np.ndarray,
-    n_steps: int,
-    max_types: int,
-    shares: np.ndarray,
-    converged: np.ndarray,
-    ratios: np.ndarray,
-) -> None:
-    """Improve each spot's row of `shares` in place by EM. A share that is 0 stays 0.
+    entries: Entries, model: tuple, constants: tuple, n_steps: int, shares: np.ndarray, ratios: np.ndarray
+) -> np.ndarray:
+    """Improve each spot's row of `shares` in place by EM, and return which have converged. A share of 0 stays 0.
 
-    `profiles` is genes x components, and the last component is the background. `ratios`, unless it is empty, gains
-    what each of its entries is multiplied by to give the weighted counts that the component gets of the gene.
+    The model's profiles are genes x components, and the last is the background. `ratios`, unless it is empty, gains
+    what each of their entries is multiplied by to give the weighted counts that the component gets of the gene.
     """
-    most_counts, sparsity, least_share, tolerance = constants
-    n_components, longest = profiles.shape[1], 0
+    counts, genes, ends = entries
+    profiles, weights, type_of, prior = model
+    most_counts, sparsity, least_share, tolerance, max_types = constants
+    n_components, longest, converged = profiles.shape[1], 0, np.zeros(len(shares), dtype=np.bool_)
     for spot in range(len(ends) - 1):
         longest = max(longest, ends[spot + 1] - ends[spot] + _LANES)
     basis, observed, ratio = np.ones((n_components, longest)), np.empty(longest), np.empty(longest)
@@ -146,6 +122,7 @@ def attribute(
                 gene, value = genes[first + np.uint64(i)], ratio[i]
                 for k in range(n_components):
                     ratios[gene, k] += value * mixing[k]
+    return converged
 
 
 @kernel
@@ -186,7 +163,7 @@ def _step(
 
 
 @kernel
-def _drop_types(shares: np.ndarray, least: float, most: int) -> bool:
+def _drop_types(shares: np.ndarray, least: float, most: float) -> bool:
     """Set to 0 the types under `least`, and the weakest if over `most` are left, but never all. Say if any were."""
     dropped = False
     while True:

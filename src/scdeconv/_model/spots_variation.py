@@ -3,22 +3,11 @@
 Gene factors can make any reference match a slide's average spot. They cannot make it follow the slide's own pattern.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 
 from scdeconv._model.profiles import best
 from scdeconv._model.spots_parameters import SpotParameters
-
-
-class Match(NamedTuple):
-    """How well a reference accounts for the genes that vary most between spots."""
-
-    #: The share of them that the slide has far more of than its fitted cells would.
-    foreign_genes: float
-    #: The mean share of their variation, beyond counting noise, that the fit explains.
-    explained_variation: float
 
 
 def variable_genes(counts: sparse.csr_matrix, parameters: SpotParameters) -> np.ndarray:
@@ -37,8 +26,11 @@ def match_reference(
     expected: np.ndarray,
     unscaled: np.ndarray,
     parameters: SpotParameters,
-) -> Match:
-    """Set spots x genes against `amounts @ expected`, and against the same without gene factors, `unscaled`."""
+) -> dict[str, float]:
+    """Return the share of the variable genes that are foreign, and the mean share of their variation that is explained.
+
+    The fit of spots x genes is `amounts @ expected`, and `unscaled` is `expected` without gene factors.
+    """
     genes, totals = variable_genes(counts, parameters), counts @ np.ones(counts.shape[1])
     observed = counts[:, genes].toarray()
     sums, of_cells = observed.sum(axis=0), amounts[:, :-1].sum(axis=0) @ unscaled[:-1]
@@ -49,7 +41,7 @@ def match_reference(
     fitted *= sums / (fitted.sum(axis=0) + 1e-300)
     before, after = ((((observed - mean) ** 2 - observed) / even).sum(axis=0) for mean in (even, fitted))
     explained = np.clip((before - after) / np.maximum(before, 1), 0, 1)
-    return Match(float(foreign.mean()), float(explained.mean()))
+    return {"foreign_genes": float(foreign.mean()), "explained_variation": float(explained.mean())}
 
 
 def split_regions(counts: sparse.csr_matrix, parameters: SpotParameters) -> np.ndarray:

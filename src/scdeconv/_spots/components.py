@@ -1,12 +1,14 @@
-"""A signature as the model of spots takes it."""
+"""A signature as the model of spots takes it, and the spots' counts of its genes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scdeconv._genes import GeneMap, collapse, match_genes
+from scdeconv._matrix import buffers, wrap_csr
 from scdeconv._messages import InputError, listed
 from scdeconv._signature import STANDARD_ERROR, components
 
@@ -34,10 +36,6 @@ class Components:
     gene_of: np.ndarray
     #: How the genes were matched.
     record: dict[str, str | int]
-
-    def sum_states(self, table: np.ndarray) -> np.ndarray:
-        """Turn rows x components into rows x types. Without states, that is `table` itself."""
-        return table if len(self.labels) == len(self.type_of) else table @ np.eye(len(self.labels))[self.type_of]
 
 
 def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | None) -> Components:
@@ -69,6 +67,25 @@ def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | 
         gene_of=gene_of.astype(np.int32),
         record=match.record,
     )
+
+
+def narrow(gene_of: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Turn each column's place among the shared genes into its place among some of those, or -1."""
+    places = np.full(gene_of.max() + 2, -1, dtype=np.int32)
+    places[genes] = np.arange(len(genes))
+    return places[gene_of]
+
+
+def keep_genes(chunk: sparse.csr_matrix, gene_of: np.ndarray) -> sparse.csr_matrix:
+    """Return spots x the genes that `gene_of` gives to columns. The columns of one gene are summed."""
+    from scdeconv._model.spots_kernels import copy_entries
+
+    counts, genes = np.empty(chunk.nnz + 1), np.empty(chunk.nnz + 1, dtype=np.int32)
+    ends = copy_entries(buffers(chunk), gene_of, counts, genes)
+    kept = wrap_csr(counts[: ends[-1]], genes[: ends[-1]], ends, int(gene_of.max()) + 1)
+    if np.count_nonzero(gene_of >= 0) > kept.shape[1]:
+        kept.sum_duplicates()
+    return kept
 
 
 def _counts_per_unit(means: np.ndarray, errors: np.ndarray) -> float:

@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from scdeconv import _result, _slots
-from scdeconv._matrix import Matrix
-from scdeconv._model.spots import largest_types, whole_cells
+from scdeconv import _slots
+from scdeconv._model.spots import limit_types
 from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._result import Flag
 from scdeconv._spots.components import Components
@@ -46,7 +44,11 @@ def join_slides(
     shares = _tabulate(rna, np.divide(rna, cells, out=cells), known, parameters)
     fractions, labels = shares[""]
     failed = np.isnan(fractions[:, 0])
-    columns = _name_measures(measures, fractions, failed, known)
+    columns = dict(zip(MEASURES, measures.T, strict=True))
+    columns |= {name: np.where(failed, np.nan, columns[name]) for name in ("correlation", "unexplained")}
+    columns |= {"n_genes": columns["n_genes"].astype(int), "converged": failed | (columns["converged"] > 0)}
+    if known.is_malignant.any():
+        columns["purity"] = fractions[:, np.unique(known.type_of[known.is_malignant])].sum(axis=1)
     flags = flag_spots(columns, by_slide["slides"], slide_of, parameters)
     table = {
         **verdicts(np.select([~covered, failed], [Flag.OFF_TISSUE, Flag.TOO_FEW_GENES], flags)),
@@ -99,26 +101,13 @@ def _tabulate(
     for suffix, amounts in (("", cells), (_slots.RNA, rna)):
         for block in np.array_split(amounts, 1 + len(amounts) // _SPOTS_IN_A_BLOCK) if parameters.max_types else ():
             by_type = block @ members
-            kept = largest_types(by_type, parameters.max_types)
-            kept = whole_cells(kept, parameters) if parameters.max_types == 2 and amounts is cells else kept
-            block *= (kept / (by_type + 1e-300))[:, type_of]
+            block *= (limit_types(by_type, parameters, are_cells=amounts is cells) / (by_type + 1e-300))[:, type_of]
         with np.errstate(invalid="ignore"):
             amounts /= amounts.sum(axis=1, keepdims=True)
         tables[suffix] = amounts @ members if len(labels) < len(states) else amounts, labels
         if not set(states) <= set(labels):
             tables[suffix + _slots.STATES] = amounts if len(labels) < len(states) else amounts.copy(), states
     return tables
-
-
-def _name_measures(
-    measures: np.ndarray, fractions: np.ndarray, failed: np.ndarray, known: Components
-) -> dict[str, np.ndarray]:
-    columns = dict(zip(MEASURES, measures.T, strict=True))
-    columns |= {name: np.where(failed, np.nan, columns[name]) for name in ("correlation", "unexplained")}
-    columns |= {"n_genes": columns["n_genes"].astype(int), "converged": failed | (columns["converged"] > 0)}
-    if known.is_malignant.any():
-        columns["purity"] = fractions[:, np.unique(known.type_of[known.is_malignant])].sum(axis=1)
-    return columns
 
 
 def _stack(slides: list[tuple[Any, ...]], names: list[str]) -> pd.DataFrame:
@@ -129,32 +118,3 @@ def _stack(slides: list[tuple[Any, ...]], names: list[str]) -> pd.DataFrame:
     columns = [*map(np.concatenate, parts), np.repeat(slide_names, list(map(len, parts[0])))]
     columns = [each if each.dtype == float else pd.Categorical.from_codes(*pd.factorize(each)) for each in columns]
     return pd.DataFrame(dict(zip([*names, "slide"], columns, strict=True)), np.arange(len(columns[0])).astype(str))
-
-
-def store(adata: AnnData, key: str, result: Result, signature: AnnData, record: dict[str, Any]) -> None:
-    """Write the result. Of the signature it keeps the types' colours."""
-    record = {"method": "spots", _slots.SIGNATURE: AnnData(obs=signature.obs.filter(["cell_type", "color"]))} | record
-    result.fit.index = adata.obs_names
-    _result.store(adata, key, result.fit, result.shares, result.by_slide | record)
-
-
-def describe_run(result: Result, known: Components, matrix: Matrix, library_key: str | None) -> list[str]:
-    """Return the lines of the log."""
-    fit, slides = result.fit, result.by_slide["slides"]
-    apart = f", on {len(slides):,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
-    covered = fit["flags"].to_numpy() != Flag.OFF_TISSUE
-    lines = [
-        f"Spots: {len(fit):,}{apart}; {matrix.describe()}.",
-        f"Genes: {len(known.genes):,} are shared with the signature, and "
-        f"{result.by_slide['gene_factors']['gene'].nunique():,} are fitted. "
-        f"The median spot has {np.median(fit['n_counts'].to_numpy()[covered]):,.0f} counts of those.",
-    ]
-    if not covered.all():
-        lines.append(f"{(~covered).sum():,} spots are off the tissue by obs['in_tissue'], and get no fractions.")
-    if "aneuploidy" in slides and slides["aneuploidy"].isna().all():
-        lines.append(
-            "These genes cannot show copy number, so purity also counts normal cells that the reference lacks."
-        )
-    if len(result.shares[""][1]) > len(known.labels):
-        lines.append(f"{_slots.UNKNOWN!r} is cells that the reference lacks, and whose chromosomes look normal.")
-    return lines

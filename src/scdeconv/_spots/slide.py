@@ -1,6 +1,5 @@
 """One slide in three passes: sum its genes, learn from a sample of its spots, and fit them all."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,7 @@ from scdeconv._model.spots_learning import Learnt, learn_mixture
 from scdeconv._model.spots_neighbours import pool_neighbours
 from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._model.spots_variation import match_reference
-from scdeconv._spots.components import Components
-from scdeconv._spots.counts import choose_sample, keep_genes, narrow, sum_counts
+from scdeconv._spots.components import Components, keep_genes, narrow
 from scdeconv._spots.tumour import settle_tumour
 
 MEASURES = ("n_counts", "n_genes", "correlation", "unexplained", "converged")
@@ -40,26 +38,41 @@ def fit_slide(
     matrix: Matrix, positions: np.ndarray | None, known: Components, parameters: SpotParameters, n_jobs: int | None
 ) -> SlideFit | None:
     """Fit the spots of one slide, if it has any counts. Memory beyond the chunks in flight is spots x components."""
-    totals, sums = sum_counts(matrix, known.gene_of, n_jobs)
+    from scdeconv._model.spots_kernels import sum_excess
+
+    totals, sums = _sum_counts(matrix, known.gene_of, n_jobs)
     if not sums.any():
         return None
-    sampled = choose_sample(totals, parameters, parameters.tumour_sample if known.is_malignant.any() else 1)
+    sampled = _choose_sample(totals, parameters, parameters.tumour_sample if known.is_malignant.any() else 1)
     columns = matrix.take(sampled, n_jobs=n_jobs)
     sample = keep_genes(columns, known.gene_of)
 
     smooth = model.smooth_profiles(known.shares, known.depths, known.type_of, parameters)
     genes, weights = model.choose_genes(smooth, known.type_of, sums, parameters)
-    fitted_of = narrow(known.gene_of, genes)
+    gene_of, fitted_of = known.gene_of, narrow(known.gene_of, genes)
     learnt = learn_mixture(keep_genes(columns, fitted_of), smooth[:, genes], weights, known.type_of, parameters)
     unscaled = _over_all_genes(learnt, smooth, genes)
     # Every shared gene gets the factor that matches its sum, to count each component's RNA on this platform.
     expected = unscaled * (sums * totals[sampled].sum() / totals.sum() / (learnt.amounts.sum(axis=0) @ unscaled))
-    rna, measures = _fit_all(matrix, totals, known, fitted_of, learnt.mixture, expected, parameters, n_jobs)
+    mixture, per_amount = learnt.mixture, np.append(expected[:-1].sum(axis=1), 0)  # the background is no cell's
+
+    def fit_chunk(chunk: sparse.csr_matrix, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts, limits = keep_genes(chunk, fitted_of), (parameters.unexplained_fold, parameters.unexplained_margin)
+        amounts, converged = model.fit_spots(counts, mixture, parameters)
+        amounts *= (counts @ weights)[:, None]
+        excess = sum_excess(buffers(chunk), gene_of, expected, model.with_usual_background(amounts, mixture), *limits)
+        n_counts, correlation = _correlate(counts, amounts, mixture.normalised()[0])
+        measures = n_counts, np.diff(counts.indptr), correlation, excess / np.maximum(totals, 1e-100), converged
+        return amounts * per_amount, np.column_stack(measures)
+
+    rna, measures = np.empty((len(totals), len(expected))), np.empty((len(totals), len(MEASURES)))
+    for rows, found in matrix.map(fit_chunk, totals, n_jobs=n_jobs, label="Fitting spots"):
+        rna[rows], measures[rows] = found
 
     factor_sd = np.sqrt(np.average(np.log(learnt.factors) ** 2, weights=weights))
-    summary = {"platform_gap": learnt.gap, "factor_sd": factor_sd, "background": learnt.mixture.usual[-1]}
-    amounts = model.with_usual_background(learnt.amounts, learnt.mixture)
-    summary |= match_reference(sample, amounts, expected, unscaled, parameters)._asdict()
+    summary = {"platform_gap": learnt.gap, "factor_sd": factor_sd, "background": mixture.usual[-1]}
+    amounts = model.with_usual_background(learnt.amounts, mixture)
+    summary |= match_reference(sample, amounts, expected, unscaled, parameters)
     if known.is_malignant.any():
         summary |= settle_tumour(rna, matrix, sample, sampled, known, learnt.gap, parameters, n_jobs)
     sizes = _cell_sizes(rna[sampled], known, learnt.gap, parameters)
@@ -77,45 +90,28 @@ def _over_all_genes(learnt: Learnt, smooth: np.ndarray, genes: np.ndarray) -> np
     return profiles
 
 
-def _fit_all(
-    matrix: Matrix,
-    totals: np.ndarray,
-    known: Components,
-    fitted_of: np.ndarray,
-    mixture: model.Mixture,
-    expected: np.ndarray,
-    parameters: SpotParameters,
-    n_jobs: int | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the counts that each component accounts for in each spot, and the spots' `MEASURES`."""
-    rna, measures = np.empty((len(totals), len(expected))), np.empty((len(totals), len(MEASURES)))
-    per_amount = np.append(expected[:-1].sum(axis=1), 0)  # the background is no cell's
-    work = partial(_fit_chunk, fitted_of, mixture, known.gene_of, expected, parameters)
-    for rows, (amounts, found) in matrix.map(work, totals, n_jobs=n_jobs, label="Fitting spots"):
-        rna[rows], measures[rows] = amounts * per_amount, found
-    return rna, measures
+def _sum_counts(matrix: Matrix, gene_of: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the counts of the shared genes by spot and by gene."""
+    from scdeconv._model.spots_kernels import add_counts
+
+    shared, totals, sums = gene_of >= 0, np.zeros(matrix.shape[0]), np.zeros(matrix.shape[1])
+    # Minute differences between genes break ties between spots, so that their order does not choose the sample.
+    weights = shared * (1 + gene_of * 2.0**-32)
+    for rows, (by_spot, by_column) in matrix.map(lambda chunk: add_counts(buffers(chunk), weights), n_jobs=n_jobs):
+        totals[rows] = by_spot
+        sums += by_column
+    return totals, np.bincount(gene_of[shared], sums[shared])
 
 
-def _fit_chunk(
-    fitted_of: np.ndarray,
-    mixture: model.Mixture,
-    gene_of: np.ndarray,
-    expected: np.ndarray,
-    parameters: SpotParameters,
-    chunk: sparse.csr_matrix,
-    totals: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each component's weighted counts of the fitted genes, and the columns of `MEASURES`."""
-    from scdeconv._model.spots_kernels import sum_excess
-
-    counts, excess = keep_genes(chunk, fitted_of), np.empty(chunk.shape[0])
-    amounts, converged = model.fit_spots(counts, mixture, parameters)
-    amounts *= (counts @ mixture.weights)[:, None]
-    limits = parameters.unexplained_fold, parameters.unexplained_margin
-    sum_excess(*buffers(chunk), gene_of, expected, model.with_usual_background(amounts, mixture), *limits, excess)
-    n_counts, correlation = _correlate(counts, amounts, mixture.normalised()[0])
-    unexplained = excess / np.maximum(totals, 1e-100)
-    return amounts, np.column_stack([n_counts, np.diff(counts.indptr), correlation, unexplained, converged])
+def _choose_sample(totals: np.ndarray, parameters: SpotParameters, times: int) -> np.ndarray:
+    """Choose spots evenly from the poorest to the richest. Nearly empty ones, as on bare glass, are seldom taken."""
+    order = np.argsort(totals, kind="stable")[np.count_nonzero(totals == 0) :]
+    typical = np.average(totals, weights=totals)
+    n_spots = times * max(parameters.sampled_spots, int(parameters.sampled_counts / typical))
+    if len(order) <= n_spots:
+        return order
+    ends = np.cumsum(np.minimum(totals[order], typical / 4))
+    return order[np.unique(np.searchsorted(ends, (np.arange(n_spots) + 0.5) / n_spots * ends[-1]))]
 
 
 def _correlate(counts: sparse.csr_matrix, amounts: np.ndarray, profiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,6 +128,6 @@ def _cell_sizes(rna: np.ndarray, known: Components, gap: float, parameters: Spot
     counted = known.rna_content * known.shares.sum(axis=1)
     trust = 1 - gap if (counted > 0).all() else 0
     prior = counted**trust / np.exp(np.log(counted**trust).mean())
-    cells = np.column_stack([known.sum_states(rna[:, :-1] / prior), rna[:, -1]])
-    learnt = model.learn_cell_sizes(cells, (1 - trust) * parameters.size_variance, parameters)
-    return np.append(prior * learnt[known.type_of], learnt[-1])
+    prior, type_of = np.append(prior, 1), np.append(known.type_of, len(known.labels))
+    cells = rna / prior @ np.eye(type_of.max() + 1)[type_of]
+    return prior * model.learn_cell_sizes(cells, (1 - trust) * parameters.size_variance, parameters)[type_of]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,7 @@ from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._model.spots_variation import split_regions
 from scdeconv._priors import Priors
 from scdeconv._slots import UNKNOWN
-from scdeconv._spots.components import Components
-from scdeconv._spots.counts import keep_genes, narrow
+from scdeconv._spots.components import Components, keep_genes, narrow
 
 
 def mark_tumour(known: Components, malignant: list[str], parameters: SpotParameters) -> Components:
@@ -82,8 +80,8 @@ def settle_tumour(
         missed *= gap  # a reference's own tumour cells, on its own platform, say more than copy number does
     usual = rna[sampled].mean(axis=0) + 1e-9
 
-    for rows, mix in _mix_regions(matrix, counts, known.gene_of, parameters, n_jobs):
-        block = rna[rows]
+    for rows, shares in _mix_regions(matrix, counts, known.gene_of, parameters, n_jobs):
+        block, mix = rna[rows], shares[:, :-1] + 1e-9
         fitted, total = block[:, malignant].sum(axis=1), block[:, np.append(malignant, normal)].sum(axis=1)
         settled = np.clip(fitted + total * (mix @ missed) / (mix @ parenchyma), 0, total)
         for columns, amount in ((malignant, settled), (normal, total - settled)):
@@ -129,11 +127,7 @@ def _mix_regions(
     profiles = model.smooth_profiles(counts / depths[:, None] + 1e-12, depths, regions, parameters)
     genes, weights = model.choose_genes(profiles, regions, counts.sum(axis=0), parameters)
     mixture = model.Mixture(profiles[:, genes], weights, regions, model.even_shares(regions, parameters))
-    work = partial(_mix_chunk, narrow(gene_of, genes), mixture, parameters)
-    return matrix.map(work, n_jobs=n_jobs, label="Finding the tumour")
-
-
-def _mix_chunk(
-    gene_of: np.ndarray, mixture: model.Mixture, parameters: SpotParameters, chunk: sparse.csr_matrix
-) -> np.ndarray:
-    return model.fit_spots(keep_genes(chunk, gene_of), mixture, parameters)[0][:, :-1] + 1e-9
+    fitted_of = narrow(gene_of, genes)
+    return matrix.map(
+        lambda chunk: model.fit_spots(keep_genes(chunk, fitted_of), mixture, parameters)[0], n_jobs=n_jobs
+    )

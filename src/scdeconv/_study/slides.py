@@ -11,7 +11,7 @@ from scipy import sparse
 
 from scdeconv import _slots
 from scdeconv._messages import InputError, listed
-from scdeconv._spots import split_slides
+from scdeconv._spots.libraries import split_slides
 from scdeconv._stats.columns import as_label, check_spelling, is_complete, tidy_labels
 from scdeconv._stats.donors import named_donor_key
 

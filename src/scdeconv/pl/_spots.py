@@ -15,7 +15,7 @@ from anndata import AnnData
 from scdeconv import _slots, get
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._spots import read_positions
+from scdeconv._spots.libraries import read_positions
 from scdeconv._study.samples import Level
 from scdeconv.pl._canvas import FONT_SIZE, add_swatches, axes, inches, set_title, short
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated

@@ -1,21 +1,31 @@
 """Cell-type fractions of the spots of a slide."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Literal
+from numbers import Integral
 
-import pandas as pd
+import numpy as np
 from anndata import AnnData
 
-from scdeconv import _spots
+from scdeconv import _result, _slots
 from scdeconv._core.threads import one_blas_thread
+from scdeconv._deconvolve.cells import CellSize, check_sizes
 from scdeconv._deconvolve.tumour import malignant_labels
 from scdeconv._genes import GeneMap
-from scdeconv._matrix import select_matrix
+from scdeconv._matrix import Matrix, select_matrix
 from scdeconv._measurement import Scale
-from scdeconv._messages import logger, warn
+from scdeconv._messages import InputError, logger, warn
+from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._signature import for_tissue
+from scdeconv._spots.components import Components, align_components
+from scdeconv._spots.libraries import on_tissue, read_positions, split_slides
+from scdeconv._spots.quality import describe_trouble
+from scdeconv._spots.result import Result, join_slides
+from scdeconv._spots.slide import fit_slide
+from scdeconv._spots.tumour import mark_tumour
 from scdeconv.datasets import SignatureSource, find_signature
+
+_MOST_TYPES = 200
 
 
 def deconvolve_spots(
@@ -27,7 +37,7 @@ def deconvolve_spots(
     library_key: str | None = "auto",
     spatial_key: str | None = "spatial",
     tissue: str | None = None,
-    cell_size: Literal["auto", "reference"] | Mapping[str, float] | pd.Series = "auto",
+    cell_size: CellSize = "auto",
     gene_map: GeneMap | None = None,
     layer: str | None = None,
     scale: Scale = "auto",
@@ -69,18 +79,10 @@ def deconvolve_spots(
         RNA per cell, which turns RNA shares into cell fractions. `"auto"` learns it from the spots' totals, or
         takes the reference's on its own platform. `"reference"` uses the reference's UMIs. Or give a number for every
         type; only the ratios count.
-    gene_map
-        A table, dict or GTF file from IDs to genes, for either side.
     layer
         A layer's name, `"X"` or `"raw"`. By default, the slot whose values are nearest to the counts of all genes.
-    scale
-        The scale of the stored values.
-    key_added
-        The start of every key that is written.
-    n_jobs
-        Threads. By default, every core.
-    copy
-        Return a copy of `adata` with the results, and leave `adata` as it is.
+    gene_map, scale, key_added, n_jobs, copy
+        As in :func:`deconvolve`.
 
     Returns
     -------
@@ -103,29 +105,41 @@ def deconvolve_spots(
     (100, 10)
     >>> dominant = sd.get.fit(slide)["dominant_type"]
     """
-    _spots.check_target(adata, key_added)
+    if not isinstance(adata, AnnData):
+        raise InputError(
+            f"The slide must be an AnnData of spots x genes, not a {type(adata).__name__}. Read Space Ranger's folder "
+            "with sd.io.read_visium, or take the table of a SpatialData."
+        )
+    _result.check_target(adata, key_added)
     chosen = for_tissue(find_signature(signature, adata), tissue)
-    labels = _spots.type_labels(chosen)
+    if chosen.n_obs > _MOST_TYPES:
+        raise InputError(
+            f"The signature has {chosen.n_obs:,} cell types, and a fit takes {_MOST_TYPES}. Build it with broader "
+            "labels as groupby=, and the fine ones as state_key=."
+        )
+    labels = list(map(str, chosen.obs["cell_type"]))
     tumours = malignant_labels(chosen, labels, malignant)
-    parameters = _spots.choose_parameters(max_types, adds_tumour=not set(tumours) <= set(labels))
-    library_key, slides = _spots.split_slides(adata, library_key)
+    parameters = _choose_parameters(max_types, adds_tumour=not set(tumours) <= set(labels))
+    library_key, slides = split_slides(adata, library_key)
     matrix = select_matrix(adata, layer=layer, scale=scale)
-    covered = _spots.on_tissue(adata)
+    covered = on_tissue(adata)
     spatial_key = None if spatial_key == "spatial" and spatial_key not in adata.obsm else spatial_key
-    positions = None if spatial_key is None else _spots.read_positions(adata, spatial_key)
-    known = _spots.mark_tumour(_spots.align_components(chosen, matrix.var, gene_map), tumours, parameters)
-    sizes = _spots.known_sizes(cell_size, known)
+    positions = None if spatial_key is None else read_positions(adata, spatial_key)
+    known = mark_tumour(align_components(chosen, matrix.var, gene_map), tumours, parameters)
+    sizes = _known_sizes(cell_size, known)
 
     fits = (
-        _spots.fit_slide(matrix[rows], None if positions is None else positions[rows], known, parameters, n_jobs)
+        fit_slide(matrix[rows], None if positions is None else positions[rows], known, parameters, n_jobs)
         for rows in (spots[covered[spots]] for spots in slides.values())
     )
     with one_blas_thread:
-        result = _spots.join_slides(slides, covered, fits, known, sizes, parameters)
+        result = join_slides(slides, covered, fits, known, sizes, parameters)
 
-    notes = _spots.describe_run(result, known, matrix, library_key)
-    troubles = _spots.describe_trouble(result.fit, result.by_slide["slides"], parameters)
+    notes = _describe_run(result, known, matrix, library_key)
+    troubles = describe_trouble(result.fit, result.by_slide["slides"], parameters)
     record = {
+        "method": "spots",
+        _slots.SIGNATURE: AnnData(obs=chosen.obs.filter(["cell_type", "color"])),
         "parameters": asdict(parameters),
         "genes": known.record | {"n_used": result.by_slide["gene_factors"]["gene"].nunique()},
         "slot": matrix.slot,
@@ -139,9 +153,52 @@ def deconvolve_spots(
     }
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    _spots.store(adata, key_added, result, chosen, record)
+    result.fit.index = adata.obs_names
+    _result.store(adata, key_added, result.fit, result.shares, result.by_slide | record)
     for line in notes:
         logger.info(line)
     for message in troubles:
         warn(message)
     return adata if copy else None
+
+
+def _choose_parameters(max_types: int | None, *, adds_tumour: bool) -> SpotParameters:
+    """Return the model's constants. A tumour with no profile of its own could not be told from a background."""
+    parameters = SpotParameters(background=not adds_tumour)
+    if max_types is None:
+        return parameters
+    if isinstance(max_types, bool) or not isinstance(max_types, Integral) or max_types < 1:
+        raise InputError(f"max_types={max_types!r} is no number of types. Use 1 or more, or leave it out.")
+    return parameters.for_few_cells(int(max_types))
+
+
+def _known_sizes(cell_size: CellSize, known: Components) -> np.ndarray | None:
+    """Return each component's RNA per cell, or `None` where it is to be learnt."""
+    if (given := check_sizes(cell_size, known.labels)) is not None:
+        return given.to_numpy()[known.type_of]
+    if cell_size == "auto":
+        return None
+    counted = known.rna_content > 0
+    if not (counted.any() and (counted | known.is_malignant).all()):
+        raise InputError("This signature does not know its RNA per cell. Leave cell_size= out, or give it numbers.")
+    return np.where(counted, known.rna_content, known.rna_content[counted].max())  # a tumour's cells are large
+
+
+def _describe_run(result: Result, known: Components, matrix: Matrix, library_key: str | None) -> list[str]:
+    """Return the lines of the log."""
+    fit, slides = result.fit, result.by_slide["slides"]
+    apart = f", on {len(slides):,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
+    covered = fit["flags"].to_numpy() != _result.Flag.OFF_TISSUE
+    lines = [
+        f"Spots: {len(fit):,}{apart}; {matrix.describe()}.",
+        f"Genes: {len(known.genes):,} are shared with the signature, and "
+        f"{result.by_slide['gene_factors']['gene'].nunique():,} are fitted. "
+        f"The median spot has {np.median(fit['n_counts'].to_numpy()[covered]):,.0f} counts of those.",
+    ]
+    if not covered.all():
+        lines.append(f"{(~covered).sum():,} spots are off the tissue by obs['in_tissue'], and get no fractions.")
+    if "aneuploidy" in slides and slides["aneuploidy"].isna().all():
+        lines.append("These genes cannot show copy number, so purity may count normal cells that the reference lacks.")
+    if len(result.shares[""][1]) > len(known.labels):
+        lines.append(f"{_slots.UNKNOWN!r} is cells that the reference lacks, and whose chromosomes look normal.")
+    return lines
