@@ -48,7 +48,7 @@ def measure_arms(table: Table, is_normal: np.ndarray) -> Arms:
     usual = _mean(left, is_normal) if is_normal.any() else 0
     dosage = Dosage(*table.map(lambda block: arm_dosage(left(block) - usual, baseline), "Measuring chromosome arms"))
     arms = pd.DataFrame(dosage.arms / np.log(2), columns=loci.arms[: dosage.arms.shape[1]])
-    return Arms(dosage, arms.loc[:, np.count_nonzero(baseline.members, axis=0) >= 10])
+    return Arms(dosage, arms.dropna(axis=1, how="all"))
 
 
 def normal_level(table: Table, is_normal: np.ndarray, evidence: np.ndarray) -> np.ndarray:

@@ -11,13 +11,16 @@ import numpy as np
 
 from scdeconv._model.profiles import best
 
-_MOST_GENES, _FEWEST_GENES = 8000, 300
+#: The genes that are used at most; and those that a sample needs, and an arm.
+MOST_GENES, FEWEST_GENES, FEWEST_ON_AN_ARM = 5000, 300, 10
 #: A gene's log has this variance between cell types even where the reference shows none.
-_LEAST_VARIANCE = 0.05
+LEAST_VARIANCE = 0.05
 #: No change of a whole arm moves a gene's log further than this.
-_LARGEST_RESIDUAL = 1.0
+LARGEST_RESIDUAL = 1.0
 #: An arm of this many genes counts half as much as a long one.
-_SHORT_ARM = 60
+SHORT_ARM = 60
+#: Arms differ by more than chance from this many standard errors.
+N_ERRORS = 3.5
 
 
 class Baseline(NamedTuple):
@@ -40,48 +43,57 @@ class Dosage(NamedTuple):
     variance: np.ndarray
     error: np.ndarray
 
-    def evidence(self, normal_sd: float) -> np.ndarray:
-        """Return 0 for arms that are no more uneven than normal tissue's, rising to 1 for those clearly beyond."""
-        return np.nan_to_num(np.clip((self.variance - normal_sd**2) / (2 * self.error), 0, 1))
+    def evidence(self, normal_arm_sd: float) -> np.ndarray:
+        """Return 1 for a variance beyond both normal tissue's and chance, falling to 0 at half of that."""
+        needed = np.maximum(normal_arm_sd**2, N_ERRORS * self.error)
+        return np.nan_to_num(np.clip(2 * self.variance / needed - 1, 0, 1))
 
 
 def diploid_baseline(profiles: np.ndarray, arm: np.ndarray, traits: np.ndarray, floor: float) -> Baseline | None:
     """Choose genes that normal types (`profiles`, per million) express evenly. Return `None` if there are too few.
 
-    `arm` is each gene's, or -1. `traits` are genes x those of their properties that sway a measurement.
+    `arm` is each gene's, or -1. `traits` are genes x those of their properties that sway a measurement, GC first.
     """
     logs = np.log(profiles + floor)
-    weights = 1 / (_LEAST_VARIANCE + logs.var(axis=0))
+    weights = 1 / (LEAST_VARIANCE + logs.var(axis=0))
     usable = (arm >= 0) & np.isfinite(traits).all(axis=1) & (np.median(profiles, axis=0) > floor)
-    genes = np.sort(best(weights, _MOST_GENES, np.flatnonzero(usable)))
-    if len(genes) < _FEWEST_GENES + 2 * len(profiles):
+    genes = np.sort(best(weights, MOST_GENES, np.flatnonzero(usable)))
+    if len(genes) < FEWEST_GENES + 2 * len(profiles):
         return None
-    weights, traits = weights[genes, None], traits[genes] - traits[genes].mean(axis=0)
-    covariates = np.column_stack([np.ones(len(genes)), logs[:, genes].T, traits, traits**2])
+    weights, arm, traits = weights[genes, None], arm[genes], traits[genes] - traits[genes].mean(axis=0)
+    # Amplification loses whole regions that are rich in G and C, chromosome 19 most, beyond what their genes suggest.
+    arm_gc = (np.bincount(arm, traits[:, 0]) / np.maximum(np.bincount(arm), 1))[arm]
+    covariates = np.column_stack([logs[:, genes].T, traits, traits**2, arm_gc, np.ones(len(genes))])
     projection = (weights * covariates) @ np.linalg.pinv(covariates.T @ (weights * covariates), hermitian=True)
-    return Baseline(genes, covariates, projection, weights * (arm[genes, None] == np.arange(arm.max() + 1)))
+    return Baseline(genes, covariates, projection, weights * (arm[:, None] == np.arange(arm.max() + 1)))
 
 
 def residuals(logs: np.ndarray, baseline: Baseline) -> np.ndarray:
     """Return what the baseline leaves of samples x its genes, with NaN for a missing value."""
     missing = np.isnan(logs)
-    logs = np.where(missing, baseline.covariates[:, 1], logs)
+    left = np.where(missing, baseline.covariates[:, 0], logs)  # the first type stands in for a missing value
+    left -= left @ baseline.projection @ baseline.covariates.T
     # Genes that are far off, such as a tissue's own, are drawn in, and so sway neither the second fit nor their arm.
-    expected = logs @ baseline.projection @ baseline.covariates.T
-    logs = expected + np.clip(logs - expected, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL) * ~missing
-    return np.where(missing, np.nan, logs - logs @ baseline.projection @ baseline.covariates.T)
+    np.clip(left, -LARGEST_RESIDUAL, LARGEST_RESIDUAL, out=left)[missing] = 0
+    left -= left @ baseline.projection @ baseline.covariates.T
+    left[missing] = np.nan
+    return left
 
 
 def arm_dosage(left: np.ndarray, baseline: Baseline) -> Dosage:
     """Average the residuals `left` by arm, and measure how much the arms differ."""
-    present, left, members = np.isfinite(left), np.nan_to_num(left), baseline.members
-    total, weights = present @ members + 1e-300, members.sum(axis=1)
+    present, members = np.isfinite(left), baseline.members
+    if present.all():
+        present = present[:1]
+    else:
+        left = np.where(present, left, 0)
+    total = present @ members + 1e-300
     n_genes = total**2 / (present @ members**2 + 1e-300)
-    trust = n_genes / (n_genes + _SHORT_ARM) + 1e-300
+    trust = n_genes / (n_genes + SHORT_ARM) + 1e-300
     trust /= trust.sum(axis=1, keepdims=True)
     arms = left @ members / total
     arms -= np.vecdot(arms, trust)[:, None]
-    by_chance = (left**2 @ weights / total.sum(axis=1))[:, None] / np.maximum(n_genes, 1)
-    variance = np.where(present.sum(axis=1) < _FEWEST_GENES, np.nan, np.vecdot(arms**2 - by_chance, trust))
-    error = np.sqrt(2 * np.vecdot(by_chance**2, trust**2)) + 1e-300
-    return Dosage(np.where(n_genes < 10, np.nan, arms), variance, error)
+    by_chance = (left**2 @ members.sum(axis=1) / total.sum(axis=1))[:, None] / np.maximum(n_genes, 1)
+    variance = np.where(present.sum(axis=1) < FEWEST_GENES, np.nan, np.vecdot(arms**2 - by_chance, trust))
+    error = np.sqrt(2 * np.vecdot(by_chance**2, trust**2))
+    return Dosage(np.where(n_genes < FEWEST_ON_AN_ARM, np.nan, arms), variance, error)

@@ -32,7 +32,7 @@ class TumourParameters:
     #: The share that one stromal lineage keeps at most of an aneuploid sample, and normal cells of its parenchyma.
     most_kept: float = 0.25
     #: The SD between chromosome arms that normal tissue may have, as platforms and organs differ.
-    normal_arm_sd: float = 0.05
+    normal_arm_sd: float = 0.065
     #: Of the way from the tumours to the normal samples that were given, a sample counts as wholly tumour up to the
     #: first part, and as wholly normal from the second.
     tumour_level: float = 0.3
