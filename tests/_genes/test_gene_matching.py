@@ -212,27 +212,17 @@ def test_symbols_and_lengths(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("how", ["sum", "max", "highest_median"])
+@pytest.mark.parametrize("how", ["sum", "max"])
 def test_collapse_equals_pandas_in_any_column_order(how, dtype):
     rng = np.random.default_rng(0)
     values = np.where(rng.random((4, 60)) < 0.3, np.nan, rng.random((4, 60))).astype(dtype)
     positions = rng.integers(-1, 30, 60)
     table = pd.DataFrame(values.T)
-    if how == "highest_median":
-        best = table.median(axis=1).fillna(-1).groupby(positions).idxmax()
-        expected = table.loc[best].set_axis(best.index)
-    else:
-        expected = getattr(table.groupby(positions), how)(min_count=1)
+    expected = getattr(table.groupby(positions), how)(min_count=1)
     for order in (np.arange(60), rng.permutation(60)):
         result = collapse(values[:, order], positions[order], 30, how)
         assert result.dtype == dtype
         np.testing.assert_allclose(result, expected.reindex(range(30)).T, rtol=1e-6)
-
-
-def test_tied_medians_do_not_hang_on_order():
-    values, positions = np.array([[1.0, 3], [2, 2], [3, 1]]), np.array([0, 0])
-    first, second = (collapse(v, positions, 1, "highest_median") for v in (values, values[:, ::-1]))
-    np.testing.assert_array_equal(first, second)
 
 
 def test_real_genes_match_alike_as_symbols_and_as_ensembl_ids(shared):

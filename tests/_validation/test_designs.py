@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from scdeconv._reference.groups import resolve_groups
-from scdeconv._validation.designs import natural_design, random_design
+from scdeconv._validation.mixing import natural_design, random_design
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ from scipy import sparse
 import scdeconv as sd
 from scdeconv._matrix import select_matrix
 from scdeconv._reference import medians as _medians
-from scdeconv._reference.anova import draw_cells
+from scdeconv._reference.gene_choice import draw_cells
 from scdeconv._reference.groups import resolve_groups
 from scdeconv._reference.summarise import summarise
 
@@ -137,7 +137,7 @@ def test_units_are_never_averaged():
 
 
 def test_kept_cells_are_real_and_spread_over_donors(cells, monkeypatch):
-    monkeypatch.setattr("scdeconv._reference.anova._CELLS_OF_A_TYPE", 30)
+    monkeypatch.setattr("scdeconv._reference.gene_choice._CELLS_OF_A_TYPE", 30)
     rows = np.arange(cells.n_obs) >= 100
     matrix, groups = select_matrix(cells), resolve_groups(cells, "cell_type", rows=rows)
     summary = summarise(cells.obs, matrix, groups)

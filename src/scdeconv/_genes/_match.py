@@ -164,45 +164,26 @@ def _examples(names: Names) -> str:
     return listed([name for name in names.given.to_pylist() if name][:4])
 
 
-def collapse(
-    values: np.ndarray, positions: np.ndarray, n_genes: int, how: Literal["sum", "max", "highest_median"]
-) -> np.ndarray:
+def collapse(values: np.ndarray, positions: np.ndarray, n_genes: int, how: Literal["sum", "max"]) -> np.ndarray:
     """Turn rows x columns into rows x genes, given each column's gene or -1. NaN is missing, never zero."""
     columns = np.flatnonzero(positions >= 0)
-    genes = positions[columns]
-    copies = np.bincount(genes, minlength=n_genes)
+    copies = np.bincount(positions[columns], minlength=n_genes)
     dtype = np.float32 if values.dtype == np.float32 else np.float64
     if not len(columns):
         return np.full((len(values), n_genes), np.nan, dtype=dtype)
     source = np.zeros(n_genes, dtype=np.intp)
-    source[genes] = columns
-    result = _take(values, source).astype(dtype, copy=False)
+    source[positions[columns]] = columns
+    # `take` is the quicker for rows that lie together, but would first copy any other array whole.
+    result = (values.take(source, axis=1) if values.flags.c_contiguous else values[:, source]).astype(dtype, copy=False)
     result[:, copies == 0] = np.nan
 
-    repeated = columns[copies[genes] > 1]
+    repeated = columns[copies[positions[columns]] > 1]
     if len(repeated) and len(values):
         repeated = repeated[np.argsort(positions[repeated])]
-        block, genes = _take(values, repeated).astype(np.float64, copy=False), positions[repeated]
-        starts = np.flatnonzero(np.diff(genes, prepend=-1))
-        if how == "highest_median":
-            combined = block[:, _best_first(block, genes)[starts]]
-        else:
-            combined = np.fmax.reduceat(block, starts, axis=1)
+        block, (genes, starts) = values[:, repeated].astype(float), np.unique(positions[repeated], return_index=True)
+        combined = np.fmax.reduceat(block, starts, axis=1)
         if how == "sum":
             totals = np.add.reduceat(np.where(np.isnan(block), 0, block), starts, axis=1)
             combined = np.where(np.isnan(combined), np.nan, totals)
-        result[:, genes[starts]] = combined
+        result[:, genes] = combined
     return result
-
-
-def _take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Copy columns. `take` is the quicker for rows that lie together, but would first copy any other array whole."""
-    return np.take(values, columns, axis=1) if values.flags.c_contiguous else values[:, columns]
-
-
-def _best_first(block: np.ndarray, genes: np.ndarray) -> np.ndarray:
-    """Order columns by gene, then by falling median. The values break a tie, so the columns' order never does."""
-    ordered, present = np.sort(block, axis=0), (~np.isnan(block)).sum(axis=0)
-    median = np.take_along_axis(ordered, np.stack([(present - 1) // 2, present // 2]), axis=0).mean(axis=0)
-    mixed = np.sqrt(np.arange(2, len(block) + 2))[:, None] * block
-    return np.lexsort((-np.nansum(mixed, axis=0), -np.nansum(block, axis=0), -median, genes))

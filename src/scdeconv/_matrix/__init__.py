@@ -6,12 +6,4 @@ from scdeconv._matrix.files import open_hdf5, open_reference, repeated_names_all
 from scdeconv._matrix.select import select_matrix
 from scdeconv._matrix.storage import wrap_csr
 
-__all__ = [
-    "Matrix",
-    "buffers",
-    "open_hdf5",
-    "open_reference",
-    "repeated_names_allowed",
-    "select_matrix",
-    "wrap_csr",
-]
+__all__ = ["Matrix", "buffers", "open_hdf5", "open_reference", "repeated_names_allowed", "select_matrix", "wrap_csr"]

@@ -72,14 +72,14 @@ class Matrix:
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each chunk's row positions and `function(chunk, *its part of each by_row array)`, in stored order.
 
-        `function` must neither change nor keep the chunk, nor refer to the matrix, as it may be sent to a cluster.
+        `function` must not change the chunk, nor refer to the matrix, as it may be sent to a cluster.
         """
         decode, select = self.decoder.decode, self.decoder.select
         return self._map(lambda block, *parts: function(decode(select(block)), *parts), by_row, n_jobs, label)
 
     def take(self, rows: np.ndarray | slice = slice(None), *, n_jobs: int | None = None) -> sparse.csr_matrix:
         """Read some rows, in the order given, on the linear scale."""
-        return _stack(self[rows].map(sparse.csr_matrix.copy, n_jobs=n_jobs))
+        return _stack(self[rows].map(lambda chunk: chunk, n_jobs=n_jobs))
 
     def take_stored(self, rows: np.ndarray) -> sparse.csr_matrix:
         """Read a few rows with their values unchanged and unchecked."""
@@ -139,6 +139,5 @@ def _run_block(function: Callable[..., Any], task: _Task, blocks: list[Any]) -> 
 def _stack(parts: Iterable[tuple[np.ndarray, sparse.csr_matrix]]) -> sparse.csr_matrix:
     """Join chunks, with their rows in order of position."""
     positions, chunks = zip(*parts, strict=True)
-    stacked = sparse.vstack(chunks, format="csr") if len(chunks) > 1 else chunks[0]
-    order = np.argsort(np.concatenate(positions))
+    stacked, order = sparse.vstack(chunks, format="csr"), np.argsort(np.concatenate(positions))
     return stacked if (np.diff(order) == 1).all() else stacked[order]

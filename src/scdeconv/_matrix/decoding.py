@@ -52,7 +52,7 @@ class Decoder:
     def _checked(self, chunk: sparse.csr_matrix) -> sparse.csr_matrix:
         from scdeconv._core.rows import scan_rows
 
-        match scan_rows(*buffers(chunk), np.zeros(chunk.shape[1], dtype=np.int32)):
+        match scan_rows(buffers(chunk), np.zeros(chunk.shape[1], dtype=np.int32)):
             case 1:
                 chunk = chunk.copy()
                 chunk.sum_duplicates()
@@ -78,10 +78,10 @@ def with_data(chunk: sparse.csr_matrix, data: np.ndarray) -> sparse.csr_matrix:
 
 def pick_columns(chunk: sparse.csr_matrix, group_of: np.ndarray, *, slot_of: np.ndarray) -> sparse.csr_matrix:
     """Move each entry to the column that groups x genes `slot_of` gives it, or drop it where that is -1."""
-    from scdeconv._core.moments import pick_entries
+    from scdeconv._core.rows import pick_entries
 
     slots, values, ends = np.empty_like(chunk.indices), np.empty_like(chunk.data), np.zeros_like(chunk.indptr)
-    pick_entries(*buffers(chunk), group_of, slot_of, slots, values, ends[1:])
+    pick_entries(buffers(chunk), group_of, slot_of, slots, values, ends[1:])
     return wrap_csr(values[: ends[-1]], slots[: ends[-1]], ends, slot_of.max() + 1)
 
 

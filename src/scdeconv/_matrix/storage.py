@@ -1,12 +1,10 @@
 """Runs of rows, as stored, from each kind of array."""
 
 import tempfile
-import threading
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
@@ -16,26 +14,12 @@ _PIECE_VALUES = 16_000_000
 
 
 class Reader(NamedTuple):
-    """`read(start, stop)` gives rows as a CSR matrix or an ndarray, until the next read. `edges` cut chunks."""
+    """`read(start, stop)` gives rows as a CSR matrix or an ndarray. `edges` cut chunks."""
 
     read: Callable[[int, int], Any]
     edges: np.ndarray
     #: Whether `read` gives instead the dask blocks that hold those rows.
     on_dask: bool = False
-
-
-class _Recycled(threading.local):
-    """Reads slices into one buffer a thread. Fresh memory for each chunk would cost as much as the reading."""
-
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self._dataset, self._buffer = dataset, np.empty(0, dataset.dtype)
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        if (size := span.stop - span.start) > len(self._buffer):
-            self._buffer = np.empty(size + size // 8, self._buffer.dtype)
-        if size:
-            self._dataset.read_direct(self._buffer[:size], span)
-        return self._buffer[:size]
 
 
 def open_reader(array: Any) -> Reader:
@@ -46,18 +30,12 @@ def open_reader(array: Any) -> Reader:
         edges = np.cumsum([0, *array.chunks[0]])
         return Reader(lambda start, stop: list(blocks[np.searchsorted(edges, start, "right") - 1]), edges, True)
     if isinstance(array, CSRDataset):
-        group = array.group
-        data, indices = group["data"], group["indices"]
-        if isinstance(data, h5py.Dataset):
-            data, indices = _Recycled(data), _Recycled(indices)
-        return _csr_reader(data, indices, group["indptr"][:], n_columns)
+        return _csr_reader(array.group["data"], array.group["indices"], array.group["indptr"][:], n_columns)
     if isinstance(array, CSCDataset):
         return _stored_csc_reader(array)
     if not sparse.issparse(array):
         edges = _cut(np.arange(n_rows + 1) * n_columns)
         return Reader(lambda start, stop: np.asarray(array[start:stop]), edges)
-    if array.format == "csc":
-        return _csc_reader(array if array.has_sorted_indices else array.sorted_indices())
     array = array.tocsr()
     return _csr_reader(array.data, array.indices, array.indptr, n_columns)
 
@@ -92,31 +70,6 @@ def _csr_reader(data: Any, indices: Any, indptr: np.ndarray, n_columns: int) -> 
     return Reader(read, _cut(indptr))
 
 
-def _even_edges(n_rows: int, n_values: int) -> np.ndarray:
-    return _cut(np.linspace(0, int(n_values), n_rows + 1))
-
-
-def _csc_reader(array: Any) -> Reader:
-    """Slice each column by bisection. SciPy would walk the whole matrix for every chunk."""
-
-    def first_at(row: int) -> np.ndarray:
-        low, high = array.indptr[:-1].astype(np.int64), array.indptr[1:].astype(np.int64)
-        while len(active := np.flatnonzero(low < high)):
-            middle = (low[active] + high[active]) // 2
-            before = array.indices[middle] < row
-            low[active[before]], high[active[~before]] = middle[before] + 1, middle[~before]
-        return low
-
-    def read(start: int, stop: int) -> sparse.csr_matrix:
-        firsts = first_at(start)
-        lengths = first_at(stop) - firsts
-        indptr = np.append(0, np.cumsum(lengths))
-        entries = np.repeat(firsts - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return wrap_csr(array.data[entries], array.indices[entries] - start, indptr, stop - start).T.tocsr()
-
-    return Reader(read, _even_edges(array.shape[0], array.nnz))
-
-
 def _stored_csc_reader(array: Any) -> Reader:
     """Turn bands of columns into rows once, in temporary files, since every row touches the whole file."""
     n_rows, indptr = array.shape[0], array.group["indptr"][:]
@@ -126,9 +79,8 @@ def _stored_csc_reader(array: Any) -> Reader:
     for first, last in pairwise(_cut(indptr, _PIECE_VALUES).tolist()):
         band = array[:, first:last].tocsr()
         bands.append(_csr_reader(_spill(band.data), _spill(band.indices), _spill(band.indptr), last - first))
-    return Reader(
-        lambda start, stop: join_columns([band.read(start, stop) for band in bands]), _even_edges(n_rows, indptr[-1])
-    )
+    edges = _cut(np.linspace(0, int(indptr[-1]), n_rows + 1))
+    return Reader(lambda start, stop: join_columns([band.read(start, stop) for band in bands]), edges)
 
 
 def _spill(values: np.ndarray) -> np.ndarray:

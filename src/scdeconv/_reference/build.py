@@ -11,8 +11,7 @@ from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._priors import Priors
 from scdeconv._reference.draft import Draft, profile_names
 from scdeconv._reference.gene_choice import best_probes
-from scdeconv._reference.inseparable import inseparable_pairs
-from scdeconv._reference.poor_labels import find_poor_profiles
+from scdeconv._reference.poor_labels import find_poor_profiles, inseparable_pairs
 from scdeconv._signature import CHOSEN, STANDARD_ERROR, STATES, assemble, set_states
 
 

@@ -16,7 +16,6 @@ from scdeconv._reference.groups import Groups
 from scdeconv._signature import MAX_TYPES, find_tissue
 
 _BLOOD = re.compile(r"(adult)?((peripheral|whole|venous)?blood(mononuclearcells?)?|pbmcs?|pb)")
-_TISSUES_NAMED = 4
 _BETWEEN_TISSUES = 0.5
 _CELLS_FOR_SIZE = 5  # with this many cells, their RNA content counts as much as blood's
 
@@ -42,7 +41,9 @@ def plan_profiles(
         "source": tissues[made_of // len(types)],
         "n_cells": counts.ravel()[made_of],
     }
-    _log_borrowed({name: column[made_of != own] for name, column in obs.items()})
+    for tissue in dict.fromkeys(obs["tissue"][made_of != own]):
+        rows = (made_of != own) & (obs["tissue"] == tissue)
+        logger.info(f"{tissue} borrows from {obs['source'][rows][0]}: {listed(obs['cell_type'][rows], MAX_TYPES)}.")
     if len(few := profile_names(obs)[obs["n_cells"] < min_cells]):
         logger.info(f"{len(few)} cell type(s) have fewer than {min_cells} cells: {listed(few, 20)}.")
     return obs, made_of, own
@@ -57,19 +58,6 @@ def _find_blood(tissues: list[str], sizes: np.ndarray, fallback: str | None) -> 
     if (name := find_tissue(fallback, tissues)) is None:
         raise InputError(f"There is no tissue {fallback!r}. Set fallback= to one of {listed(tissues, 60)}, or None.")
     return tissues.index(name)
-
-
-def _log_borrowed(borrowed: Columns) -> None:
-    tissues = list(dict.fromkeys(borrowed["tissue"]))
-    if len(tissues) > _TISSUES_NAMED:
-        logger.info(
-            f"{len(tissues)} tissues borrow {len(borrowed['tissue']):,} profiles from {borrowed['source'][0]}, as "
-            f"sd.pl.sources shows: {listed(dict.fromkeys(borrowed['cell_type']), MAX_TYPES)}."
-        )
-        return
-    for tissue in tissues:
-        types = borrowed["cell_type"][borrowed["tissue"] == tissue]
-        logger.info(f"{tissue} borrows from {borrowed['source'][0]}: {listed(types, MAX_TYPES)}.")
 
 
 def borrowed_states(lent: State, lent_states: list[State], own: Sequence[State] = ()) -> list[State]:

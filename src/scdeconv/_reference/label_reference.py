@@ -1,6 +1,6 @@
-"""The profiles that cells are compared with, and the genes that tell them apart."""
+"""The profiles that cells are compared with, the genes that tell them apart, and the markers that check a label."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from anndata import AnnData
 from scdeconv._genes import GeneMap, collapse, match_genes
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale, to_linear
-from scdeconv._messages import InputError
+from scdeconv._messages import InputError, listed, warn
+from scdeconv._model.markers import Contrasts
 from scdeconv._reference.cells import is_aggregated
 from scdeconv._reference.groups import resolve_groups
 from scdeconv._reference.summarise import summarise
@@ -21,6 +22,9 @@ TOTAL = 1e4
 _FEWEST_GENES = 10
 _NEIGHBOURS = 8
 _GENES_IN_ALL = 2000  # the budget that is shared out among the comparisons; many pick the same genes
+Markers = Mapping[str, Iterable[str]]
+_MARKERS_A_LABEL = 3
+_CELL_NOISE = 0.3  # in 10,000: a smaller difference does not show in single cells
 
 
 class LabelGenes(NamedTuple):
@@ -100,3 +104,37 @@ def standardise(rows: np.ndarray) -> np.ndarray:
     """Give each row mean 0 and length 1, so that products are correlations. A constant row becomes 0."""
     centred = rows - rows.mean(axis=1, keepdims=True)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
+
+
+def given_markers(markers: Markers, labels: list[str], var: pd.DataFrame) -> pd.DataFrame:
+    """Return `label`, `gene` and `column` for the user's markers."""
+    if strange := [label for label in markers if str(label) not in labels]:
+        raise InputError(f"markers= names {listed(strange)}, which no cell can get. Use {listed(labels, 40)}.")
+    names = [var[name] for name in var.select_dtypes(exclude=["number", "bool"])] + [var.index]
+    column_of = {str(gene): column for genes in names for column, gene in enumerate(genes)}
+    rows = [
+        (str(label), str(gene), column_of.get(str(gene), -1))
+        for label, genes in markers.items()
+        for gene in ([genes] if isinstance(genes, str) else genes)
+    ]
+    table = pd.DataFrame(rows, columns=["label", "gene", "column"]).astype({"column": np.int64})
+    if len(missing := table["gene"][table["column"] < 0]):
+        warn(f"These markers are not among the cells' genes, and are not checked: {listed(missing, 20)}.")
+    return table[table["column"] >= 0]
+
+
+def reference_markers(logs: np.ndarray, labels: np.ndarray, columns: np.ndarray, var: pd.DataFrame) -> pd.DataFrame:
+    """Return `label`, `gene` and `column` for each label's best markers, from `LabelGenes.logs` of these `columns`."""
+    means = np.expm1(pd.DataFrame(logs).groupby(labels, sort=False).mean())
+    best = Contrasts.of(means.to_numpy(), np.full(means.shape, _CELL_NOISE)).markers(_MARKERS_A_LABEL)
+    found = columns[np.concatenate(best)]
+    return pd.DataFrame({"label": means.index.repeat(list(map(len, best))), "gene": var.index[found], "column": found})
+
+
+def marker_table(markers: pd.DataFrame, detections: np.ndarray, n_cells: np.ndarray, n_labelled: int) -> pd.DataFrame:
+    """Set each marker's detection rate in its label beside that in the others. Labels with no cell are left out."""
+    own, everywhere = detections
+    with np.errstate(invalid="ignore"):
+        rates = {"detection": own / n_cells, "detection_elsewhere": (everywhere - own) / (n_labelled - n_cells)}
+    table = markers[["label", "gene"]].astype(object).assign(n_cells=n_cells, **rates)
+    return table[n_cells > 0].reset_index(drop=True).astype({"label": "category", "gene": "category"})

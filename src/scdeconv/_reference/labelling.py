@@ -29,7 +29,7 @@ def assign_labels(
 
     Those count the cells that have each marker, among those with its label and among all with any label.
     """
-    from scdeconv._core.products import best_correlations
+    from scdeconv._core.rows import best_correlations
 
     # Only the chosen genes and the markers are taken from a chunk, which are a small part of it.
     columns = pd.Index(np.union1d(np.flatnonzero(shared.position >= 0), marker_columns))
@@ -45,7 +45,7 @@ def assign_labels(
         factors = np.repeat(TOTAL / np.maximum(totals, 1e-30), np.diff(values.indptr))
         values = _rank(values) if ranked else with_data(values, np.log1p(values.data * factors, dtype=np.float32))
         codes, scores = np.empty(chunk.shape[0], dtype=np.int64), np.empty((2, chunk.shape[0]))
-        best_correlations(*buffers(values), profiles, label_of, np.empty(len(label_of), np.float32), codes, scores)
+        best_correlations(buffers(values), profiles, label_of, np.empty(len(label_of), np.float32), codes, scores)
         codes[~(scores[0] >= min_score)] = -1
         cell, marker = (picked @ to_markers).nonzero()
         masks = codes[cell] == marker_labels[marker], codes[cell] >= 0

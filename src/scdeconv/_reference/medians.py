@@ -53,7 +53,7 @@ def _histograms(
     n_jobs: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each slot's first bin, and every bin's count, least and greatest value. Two more bins take the tails."""
-    from scdeconv._core.moments import bin_entries
+    from scdeconv._core.rows import bin_entries
 
     starts = np.cumsum(n_bins + 2) - n_bins - 2
     axes = np.column_stack([low, (n_bins - 0.5) / np.where(high > low, high - low, 1), n_bins + 1, starts])

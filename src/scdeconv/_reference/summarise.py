@@ -160,7 +160,7 @@ def _sum_cells(
 
 
 def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, *, detect: bool) -> tuple[list, np.ndarray, np.ndarray]:
-    from scdeconv._core.moments import sum_by_group
+    from scdeconv._core.rows import sum_by_group
 
     data, indices, indptr = buffers(chunk)
     order = np.argsort(group_of.astype(np.min_scalar_type(group_of.max())), kind="stable")  # a radix sort
@@ -168,6 +168,6 @@ def _sum_chunk(chunk: sparse.csr_matrix, group_of: np.ndarray, *, detect: bool) 
     parts, totals = [], np.empty((2, len(order)))
     for values, row_sums in zip([data, np.sign(data)] if detect else [data], totals, strict=False):
         keys, sums, running = np.empty(room, np.int64), np.empty(room, complex), np.zeros(chunk.shape[1], complex)
-        n_keys = sum_by_group(values, indices, indptr, order, group_of[order], running, row_sums, keys, sums)
+        n_keys = sum_by_group((values, indices, indptr), order, group_of[order], running, row_sums, keys, sums)
         parts.append((keys[:n_keys], sums[:n_keys]))
     return parts, totals[0], fingerprint(chunk)

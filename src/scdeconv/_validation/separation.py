@@ -90,7 +90,7 @@ def log_expression(
     if matrix.is_counts:
         values = linear[:, columns] @ sparse.identity(len(match.names), np.float32, "csr")[match.bulk[columns]]
     else:
-        values = collapse(linear[:, columns].toarray(), match.bulk[columns], len(match.names), "highest_median")
+        values = collapse(linear[:, columns].toarray(), match.bulk[columns], len(match.names), "max")
     # Cells go to the usual 10,000; deeper samples keep their own depth, where the 1 that is added matters less.
     factors = max(np.median(totals), 1e4) / np.where(totals > 0, totals, 1)
     return sparse.csr_matrix(values).multiply(factors).tocsr().log1p()

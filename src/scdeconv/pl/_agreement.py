@@ -25,10 +25,8 @@ def agreement(result: Evaluation, *, palette: Palette | None = None, ax: Axes | 
     ----------
     result
         From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    palette, ax
+        As for :func:`fractions`.
 
     Examples
     --------
@@ -58,10 +56,8 @@ def bland_altman(result: Evaluation, *, palette: Palette | None = None, ax: Axes
     ----------
     result
         From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    palette, ax
+        As for :func:`fractions`.
 
     Examples
     --------

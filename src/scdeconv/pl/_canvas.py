@@ -23,6 +23,7 @@ FONT_SIZE = 9
 MOST_INCHES = 18
 MOST_IN_LEGEND = 32
 MOST_PANELS = 30
+MOST_NAMED = 60
 _SMALLEST_FONT = 5.5
 _LONGEST_NAME = 44
 _LEGEND_ROWS = 16
@@ -90,6 +91,17 @@ def name_ticks(axis: Axis, names: Sequence[Any], positions: Any = None, *, room:
     step = ceil(_SMALLEST_FONT / fitting)
     size = min(step * fitting, FONT_SIZE)
     axis.set_ticks(positions[::step], [short(name) for name in names][::step], parse_math=False, fontsize=size, **style)
+
+
+def name_groups(ax: Axes, sizes: np.ndarray, names: list[str], *, upright: Any) -> None:
+    """Part runs of samples of these sizes, and name them above the plot."""
+    ends = np.cumsum(sizes) - 0.5
+    for end in ends[:-1]:
+        ax.axvline(end, color="white", linewidth=5 if sizes.sum() <= MOST_NAMED else 2)
+    top = ax.secondary_xaxis("top")
+    name_ticks(top.xaxis, names, ends - sizes / 2, rotation=90 * upright)
+    top.tick_params(length=0)
+    top.spines["top"].set_visible(False)
 
 
 def set_title(ax: Axes, text: str) -> None:

@@ -37,12 +37,8 @@ def fit(
         Deconvolved samples.
     sample
         The sample's name. By default the one with the lowest correlation.
-    key
-        The `key_added` of the deconvolution.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    key, palette, ax
+        As for :func:`fractions`.
 
     Examples
     --------

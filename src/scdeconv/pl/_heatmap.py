@@ -13,11 +13,10 @@ from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice
 from scdeconv._study.samples import Level, Quantity
-from scdeconv.pl._canvas import inches, set_title
+from scdeconv.pl._canvas import inches, name_groups, set_title
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated, split
 from scdeconv.pl._grid import draw_heatmap, grid
 from scdeconv.pl._rows import MOST_ROWS
-from scdeconv.pl._stack import name_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

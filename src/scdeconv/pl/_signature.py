@@ -45,10 +45,8 @@ def signature(
         A row for each `"type"`, or for each `"state"` in its type's colour.
     n_genes
         The markers for each type, up to 20. By default as many as make about 60 columns, and at most 8.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    palette, ax
+        As for :func:`fractions`.
 
     Examples
     --------
@@ -82,10 +80,8 @@ def sources(signature: SignatureSource, *, palette: Palette | None = None, ax: A
     ----------
     signature
         A signature, an AnnData that holds one, a path, or a name from the catalogue.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    palette, ax
+        As for :func:`fractions`.
 
     Examples
     --------

@@ -12,8 +12,7 @@ from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, logger
 from scdeconv._reference.groups import resolve_groups
 from scdeconv._signature import is_signature
-from scdeconv._validation.designs import Proportions
-from scdeconv._validation.mixing import mix_cells
+from scdeconv._validation.mixing import Proportions, mix_cells
 from scdeconv.io import as_reference
 
 
@@ -42,8 +41,6 @@ def pseudobulk(
     ----------
     adata
         Annotated cells in memory, backed or on dask, or the path of an h5ad or zarr. It is not changed.
-    groupby
-        The `obs` column of cell types. Cells whose label is missing or `unknown` are left out.
     by
         `obs` columns such as `"donor"`: sum the cells of each value as they are, in place of mixtures.
     n_samples
@@ -55,18 +52,8 @@ def pseudobulk(
         scaled to sum 1. By default each is drawn uniformly from all compositions of the tissue's types.
     rng
         A seed or generator.
-    tissue_key
-        The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` draws across tissues.
-    donor_key
-        The `obs` column of donors. `"auto"` uses one named like `donor` or `patient_id`; `None` ignores donors.
-    cell_types
-        The labels to use. By default, all.
-    layer
-        A layer's name, `"X"` or `"raw"`. By default, the slot whose values are nearest to the counts of all genes.
-    scale
-        The scale of the stored values.
-    n_jobs
-        Threads. By default, every core.
+    groupby, tissue_key, donor_key, cell_types, layer, scale, n_jobs
+        As for :func:`~scdeconv.tl.build_signature`. With `None` for a key, mixtures draw across its values.
 
     Returns
     -------

@@ -34,24 +34,8 @@ def aggregate_profiles(
     ----------
     adata
         Annotated cells in memory, backed or on dask, or the path of an h5ad or zarr. It is not changed.
-    groupby
-        The `obs` column of cell types. Cells whose label is missing or `unknown` are left out.
-    tissue_key
-        The `obs` column of tissues. `"auto"` uses `tissue` if it is there; `None` pools all cells.
-    donor_key
-        The `obs` column of donors. `"auto"` uses one named like `donor` or `patient_id`; `None` ignores donors.
-    min_cells
-        A type with fewer cells than this in a tissue takes its profile from blood, if blood has this many.
-    fallback
-        The tissue that lends profiles. `"auto"` finds blood under its usual names; `None` borrows nothing.
-    cell_types
-        The labels to use. By default, all.
-    layer
-        A layer's name, `"X"` or `"raw"`. By default, the slot whose values are nearest to the counts of all genes.
-    scale
-        The scale of the stored values.
-    n_jobs
-        Threads. By default, every core.
+    groupby, tissue_key, donor_key, min_cells, fallback, cell_types, layer, scale, n_jobs
+        As for :func:`~scdeconv.tl.build_signature`.
 
     Returns
     -------

@@ -13,11 +13,10 @@ from scdeconv._genes import GeneMap
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, check_choice, logger
-from scdeconv._reference.anova import draw_cells
 from scdeconv._reference.background import Background, allowed_genes, background_labels, high_in_samples
 from scdeconv._reference.build import annotate, keep_types, log_signature, make_signature
 from scdeconv._reference.cells import from_cells, is_aggregated, read_aggregated
-from scdeconv._reference.gene_choice import choose_genes, find_listed
+from scdeconv._reference.gene_choice import choose_genes, draw_cells, find_listed
 from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
 from scdeconv._reference.samples import Kind, from_samples, resolve_kind
 from scdeconv._reference.summarise import summarise
@@ -119,7 +118,17 @@ def build_signature(
     >>> signature.n_obs, len(signature.uns["states"])
     (6, 10)
     """
-    _check_arguments(preset, statistic, kind, genes, n_markers, background, background_from)
+    check_choice("preset", preset, _SOLVERS)
+    check_choice("statistic", statistic, (None, "mean", "median"))
+    check_choice("kind", kind, get_args(Kind))
+    check_choice("background_from", background_from, ("any", "own"))
+    if isinstance(genes, str):
+        check_choice("genes", genes, ("anova", "markers"))
+    if n_markers < 1:
+        raise InputError(f"n_markers={n_markers} leaves no genes. Use 1 or more.")
+    if background_from == "own" and background is None:
+        raise InputError("background_from='own' needs background=. Give bulk samples, or non-immune labels.")
+
     adata, background = as_reference(adata, names=False), as_samples(background, "background")
     if is_signature(adata):
         raise InputError("This is a signature already. Give it to sd.tl.deconvolve.")
@@ -171,21 +180,6 @@ def build_signature(
     if not adata.is_view and mask_obs is None:
         _store(adata, signature)
     return signature
-
-
-def _check_arguments(
-    preset: Any, statistic: Any, kind: Any, genes: Any, n_markers: int, background: Any, background_from: Any
-) -> None:
-    check_choice("preset", preset, _SOLVERS)
-    check_choice("statistic", statistic, (None, "mean", "median"))
-    check_choice("kind", kind, get_args(Kind))
-    check_choice("background_from", background_from, ("any", "own"))
-    if isinstance(genes, str):
-        check_choice("genes", genes, ("anova", "markers"))
-    if n_markers < 1:
-        raise InputError(f"n_markers={n_markers} leaves no genes. Use 1 or more.")
-    if background_from == "own" and background is None:
-        raise InputError("background_from='own' needs background=. Give bulk samples, or non-immune labels.")
 
 
 def _store(adata: AnnData, signature: AnnData) -> None:

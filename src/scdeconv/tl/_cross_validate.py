@@ -18,8 +18,15 @@ from scdeconv._reference.cells import is_aggregated
 from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
 from scdeconv._reference.samples import resolve_kind
 from scdeconv._signature import is_signature, stored_colors
-from scdeconv._validation.folds import CrossValidation, assign_folds, score_folds
-from scdeconv._validation.held_out import HeldOut, dilute, mix_held_out_cells, mix_held_out_samples
+from scdeconv._validation.folds import (
+    CrossValidation,
+    HeldOut,
+    assign_folds,
+    dilute,
+    mix_held_out_cells,
+    mix_held_out_samples,
+    score_folds,
+)
 from scdeconv.get import fractions
 from scdeconv.io import as_reference, as_samples
 from scdeconv.tl._build_signature import build_signature

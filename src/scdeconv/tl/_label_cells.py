@@ -14,9 +14,15 @@ from scdeconv._grouping import group_of
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, check_choice, listed, logger, warn
-from scdeconv._reference.label_reference import choose_label_genes, read_profiles
+from scdeconv._reference.label_reference import (
+    Markers,
+    choose_label_genes,
+    given_markers,
+    marker_table,
+    read_profiles,
+    reference_markers,
+)
 from scdeconv._reference.labelling import assign_labels, store_labels
-from scdeconv._reference.marker_check import Markers, given_markers, marker_table, reference_markers
 from scdeconv.datasets import find_signature
 from scdeconv.io import as_reference
 
@@ -70,12 +76,8 @@ def label_cells(
         The scale of the reference's values.
     gene_map
         A table, GTF or platform table that maps one side's gene names to the other's.
-    layer
-        A layer's name, `"X"` or `"raw"`. By default, the slot whose values are nearest to the counts of all genes.
-    scale
-        The scale of the cells' stored values.
-    n_jobs
-        Threads. By default, every core.
+    layer, scale, n_jobs
+        How the cells are read, as for :func:`build_signature`.
 
     Returns
     -------

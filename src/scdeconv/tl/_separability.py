@@ -39,10 +39,8 @@ def separability(
     groupby
         The column of `obs` that holds the labels. Labels that the signature lacks are left out, unless it has
         fewer than two of them.
-    layer
-        The layer to use, or `"X"` or `"raw"`. The default is the slot that is nearest to counts.
-    scale
-        The scale of the values in `adata`.
+    layer, scale
+        How `adata` is read, as for :func:`build_signature`.
     gene_map
         Each probe's gene, where `adata` has probes and the signature has genes.
     rng
