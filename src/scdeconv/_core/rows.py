@@ -135,20 +135,15 @@ def add_rows(chunk: Chunk, rows: np.ndarray, targets: np.ndarray, times: np.ndar
 
 
 @kernel
-def best_correlations(
-    chunk: Chunk,
-    profiles: np.ndarray,
-    label_of: np.ndarray,
-    products: np.ndarray,
-    labels: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """Write each row's best label, and in `scores` that correlation and its lead over the other labels' best.
+def best_correlations(chunk: Chunk, profiles: np.ndarray, label_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's best label; and that correlation, and its lead over the best of the other labels.
 
     The columns of `profiles` have mean 0 and length 1, so a row's own mean drops out and its zeros cost nothing.
-    `products` is room for one value a profile. A constant row scores NaN.
+    A constant row scores NaN.
     """
     data, indices, indptr = chunk
+    labels, scores = np.empty(len(indptr) - 1, np.int64), np.empty((2, len(indptr) - 1))
+    products = np.empty(len(label_of), np.float32)
     n_genes, n_profiles = profiles.shape
     for row in range(len(labels)):
         start, stop = indptr[row], indptr[row + 1]
@@ -176,3 +171,4 @@ def best_correlations(
             elif products[k] > second and label_of[k] != label:
                 second = products[k]
         labels[row], scores[0, row], scores[1, row] = label, best / length, (best - second) / length
+    return labels, scores

@@ -44,8 +44,7 @@ def assign_labels(
         values, totals = picked @ to_chosen, chunk @ shared.is_shared.astype(np.float32)
         factors = np.repeat(TOTAL / np.maximum(totals, 1e-30), np.diff(values.indptr))
         values = _rank(values) if ranked else with_data(values, np.log1p(values.data * factors, dtype=np.float32))
-        codes, scores = np.empty(chunk.shape[0], dtype=np.int64), np.empty((2, chunk.shape[0]))
-        best_correlations(buffers(values), profiles, label_of, np.empty(len(label_of), np.float32), codes, scores)
+        codes, scores = best_correlations(buffers(values), profiles, label_of)
         codes[~(scores[0] >= min_score)] = -1
         cell, marker = (picked @ to_markers).nonzero()
         masks = codes[cell] == marker_labels[marker], codes[cell] >= 0

@@ -10,11 +10,10 @@ from scipy import sparse
 from scdeconv._matrix import Matrix, buffers
 from scdeconv._measurement.references import annotated_nuclei, normalised_count
 from scdeconv._messages import InputError, logger
-from scdeconv._reference.assays import UMI, UNITS, find_hidden_reads, resolve_assays
 from scdeconv._reference.draft import Columns, State
 from scdeconv._reference.fallback import plan_profiles
 from scdeconv._reference.fingerprints import FINGERPRINTS, fingerprint, least
-from scdeconv._reference.groups import Groups
+from scdeconv._reference.groups import UMI, UNITS, Groups, find_hidden_reads, resolve_assays
 from scdeconv._reference.medians import exact_medians
 from scdeconv._reference.rna_content import is_comparable, mean_content, relative_depths, rna_content
 

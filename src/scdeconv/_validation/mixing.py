@@ -13,15 +13,15 @@ from scipy import sparse
 from scdeconv import _slots
 from scdeconv._matrix import Matrix, buffers
 from scdeconv._messages import InputError, listed, logger
-from scdeconv._reference.assays import resolve_assays
 from scdeconv._reference.fingerprints import FINGERPRINTS, fingerprint, least
-from scdeconv._reference.groups import Groups
+from scdeconv._reference.groups import Groups, resolve_assays
 from scdeconv._slots import column
 
-_MOST_VALUES = 1_000_000_000
 Proportions: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, float]
+#: How many times each cell is in each sample, as cells x samples; and the samples' annotation.
 Members: TypeAlias = tuple[sparse.csr_matrix, pd.DataFrame]
-_MOST_DRAWS = 200_000_000
+
+_MOST_VALUES, _MOST_DRAWS = 1_000_000_000, 200_000_000
 _DONOR_TYPES = 0.75  # the share of a tissue's types that makes a donor's mixtures worth drawing
 _DONOR_CELLS = 5  # a donor needs this many cells of a type to supply it, unless the type is rare in all donors
 
@@ -71,8 +71,7 @@ def _check_size(n_samples: int, matrix: Matrix) -> None:
 
 def _sum_members(matrix: Matrix, members: sparse.csr_matrix, n_jobs: int | None) -> tuple[np.ndarray, ...]:
     """Return the samples' sums, and the cells' totals and fingerprints."""
-    prints = []
-    sums, totals = np.zeros((members.shape[1], matrix.shape[1])), np.zeros(matrix.shape[0])
+    sums, totals, prints = np.zeros((members.shape[1], matrix.shape[1])), np.zeros(matrix.shape[0]), []
     chunks = matrix.map(_condense, members, n_jobs=n_jobs, label="Summing cells")
     for positions, (part, part_totals, part_prints) in chunks:
         totals[positions] = part_totals
@@ -174,9 +173,8 @@ def _list_pools(groups: Groups, usable: np.ndarray) -> tuple[np.ndarray, Callabl
     keys = (groups.pair_of * n_donors + groups.donor_of)[usable]
     order = np.argsort(keys, kind="stable")
     keys, within = keys[order], np.arange(n_types)[:, None] * n_donors + np.arange(n_donors + 1)
-    return np.flatnonzero(usable)[order], cache(
-        lambda tissue: np.searchsorted(keys, tissue * n_types * n_donors + within)
-    )
+    edges = cache(lambda tissue: np.searchsorted(keys, tissue * n_types * n_donors + within))
+    return np.flatnonzero(usable)[order], edges
 
 
 def _can_supply(edges: np.ndarray) -> np.ndarray:
