@@ -165,6 +165,13 @@ def test_the_numbers_of_an_r_data_frame_have_no_decimal_mark_to_ask_about(tmp_pa
         assert_holds(read_bulk(tmp_path / "a.rds", decimal=decimal), table)
 
 
+def test_a_list_of_names_settles_a_table_in_which_no_name_is_plain(save):
+    table = cohort(np.random.default_rng(10), n_samples=2).set_axis(["Counts", "Tx_end"], axis=1)
+    with pytest.raises(InputError, match=r"'Tx_end'.*samples="):
+        read_bulk(save(table.to_csv()))
+    assert_holds(read_bulk(save(table.to_csv()), samples=["Tx_end", "Counts"]), table)
+
+
 def test_htseqs_attributes_are_no_samples(save):
     rows = "".join(f"ENSG{i:011}\tG{i}\t{i % 9 + 1}\t{3 * i}\n" for i in range(40))
     bulk = read_bulk(save(f"{rows}__no_feature\t\t\t40\n__ambiguous\t\t\t7\n", "liver.tsv"))

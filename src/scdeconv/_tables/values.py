@@ -75,9 +75,8 @@ class Values:
         in_a_row = np.column_stack([~self.is_text, np.zeros(width, dtype=bool)]).ravel()
         is_number = np.packbits(np.tile(in_a_row, n_rows), bitorder="little")
         array = partial(pa.StringArray.from_buffers, 2 * len(ends), pa.py_buffer(offsets), pa.py_buffer(encoded))
-        cells = (
-            array().take(2 * np.add.outer(width * np.arange(n_rows), np.flatnonzero(self.is_text)).ravel()).to_pylist()
-        )
+        text_at = 2 * np.add.outer(width * np.arange(n_rows), np.flatnonzero(self.is_text))
+        cells = array().take(text_at.ravel()).to_pylist()
         has_gaps = self.rows.separator == " " and not np.diff(offsets).all()  # several spaces are one separator
         if has_gaps or not all(map(_PLAIN_CELL.fullmatch, cells)):
             return None

@@ -31,7 +31,7 @@ _TABLES = r"(?i)\.(csv|tsv|txt|tab|counts?|htseq|sf|results|gct|xlsx?|gz)$"
 def read_bulk(
     path: AnyPath | Sequence[AnyPath],
     *,
-    samples: AnyPath | pd.DataFrame | None = None,
+    samples: AnyPath | pd.DataFrame | Sequence[str] | None = None,
     exclude: str | Sequence[str] = (),
     orientation: Orientation = "auto",
     measure: str | None = None,
@@ -45,7 +45,7 @@ def read_bulk(
     path
         A text table, or an xlsx, h5ad, zarr or R file. Or a folder or list of files, whose samples are put together.
     samples
-        A sample sheet, as a table or its path, which is joined to `obs` by name. What it lists is a sample.
+        A sample sheet, as a table or its path, which is joined to `obs` by name; or just the names of the samples.
     exclude
         The names of columns that are no samples, or of samples to leave out.
     orientation

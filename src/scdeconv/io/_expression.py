@@ -138,4 +138,4 @@ def _one_measure(table: Table, layout: Layout, options: Options) -> tuple[Table,
     is_kept = is_chosen | np.array([not name or sample not in chosen for sample, name in pairs])
     names = np.where(is_chosen, [sample or sample_name(table.path) for sample, _ in pairs], headers).astype(object)
     table = replace(table, columns=table.columns.set_axis(names)).with_columns(is_kept)
-    return table if "" in chosen else only_samples(table, options, ~is_chosen[is_kept]), measure
+    return table if layout.one_sample else only_samples(table, options, ~is_chosen[is_kept]), measure

@@ -33,7 +33,7 @@ def read_file(path: Path, options: Options, *, as_sparse: bool = False) -> AnnDa
     if is_store(path):
         return open_reference(path)
     if path.is_dir() or path.name.endswith((".mtx", ".mtx.gz")):
-        return read_folder(path)
+        return _read_folder(path)
     if is_r_file(path):
         return read_r_object(path, options)
     if re.search(r"(?i)\.(h5|h5ad|loom|h5seurat)(\.gz)?$", path.name) or (path.is_file() and h5py.is_hdf5(path)):
@@ -48,7 +48,7 @@ def _read_hdf5(path: Path) -> AnnData:
         with h5py.File(io.BytesIO(gzip.decompress(path.read_bytes()))) if is_packed else open_hdf5(path) as file:
             matrices = [group for group in file.values() if isinstance(group, h5py.Group) and "barcodes" in group]
             if "row_attrs" in file or len(matrices) == 1:
-                return read_h5(matrices[0], path) if matrices else _read_loom(file)
+                return _read_h5(matrices[0], path) if matrices else _read_loom(file)
             contents = list(file)
     except InputError:
         raise
@@ -88,7 +88,7 @@ def _read_loom(file: h5py.File) -> AnnData:
     )
 
 
-def read_h5(matrix: h5py.Group, path: Path) -> AnnData:
+def _read_h5(matrix: h5py.Group, path: Path) -> AnnData:
     """Read the matrix of `filtered_feature_bc_matrix.h5` or the like."""
     titles = ["genes", "gene_names"] if "genes" in matrix else ["features/id", "features/name", "features/feature_type"]
     features = np.column_stack([matrix[title].asstr("utf-8")[:] for title in titles]).tolist()
@@ -97,7 +97,7 @@ def read_h5(matrix: h5py.Group, path: Path) -> AnnData:
     return _genes_only(counts, features, matrix["barcodes"].asstr()[:].tolist(), path)
 
 
-def read_folder(path: Path) -> AnnData:
+def _read_folder(path: Path) -> AnnData:
     """Read a folder, or a `matrix.mtx` with the files beside it. Unlike scanpy, take any prefix and compression."""
     from scipy.io import mmread
 

@@ -139,7 +139,7 @@ def _join_layers(layers: dict[str, RValue], kind: str, genes: RMatrix, cells: RM
     names = [name for name in layers if kind in (name, name.partition(".")[0])]
     names = [name for name in names if "Gene Expression" in name] or names  # and not the antibodies beside it
     names = [kind] if kind in names and cells.values[:, cells.columns == kind].all() else names
-    if not names or not (cells.values[:, np.isin(cells.columns, names)].sum(axis=1) == 1).all():
+    if not names or not (cells.values[:, pd.Index(cells.columns).isin(names)].sum(axis=1) == 1).all():
         if names and kind != "data":
             raise InputError(f"The layers {listed(names)} do not hold each cell once. Name one in sheet=.")
         return None

@@ -111,7 +111,7 @@ class RValue:
         if self.is_frame:
             parts = [pair for part, column in self.items() for pair in column._as_columns(part)]
         elif self._kind == "VEC":
-            cells = [cell.vector() if cell._kind in _VECTORS else [] for _, cell in self.items()]
+            cells: list = [cell.vector() if cell._kind in _VECTORS else [] for _, cell in self.items()]
             return [(name, pd.Series([cell[0] for cell in cells]).to_numpy())] if set(map(len, cells)) == {1} else []
         elif self._kind in _VECTORS and self.is_matrix:
             values, _, titles = self.matrix()

@@ -25,7 +25,7 @@ _WITH_SHEET = dict.fromkeys(_WITHOUT_SHEET, ("drop and warn", "drop", "drop"))
 _WITH_SHEET |= {"": ("keep", "keep", "drop"), "coined": ("drop", "drop", "drop")}
 
 _GENES_COMPARED, _COLUMNS_AT_EACH_EDGE = 500, 100
-_AGREEMENT = 0.6  # which samples of any two tissues reach, and lengths, places and IDs do not
+_AGREEMENT = 0.6  # which a sample reaches with some other, even across tissues, and gene lengths do not
 _FEWEST_GENES = 200  # on a shorter list, such as markers, a real sample may agree with no other
 _SUMMARIES: dict[str, Callable] = {"total": np.sum, "sum": np.sum, "median": np.median}
 
@@ -40,7 +40,7 @@ def only_samples(table: Table, options: Options, is_other_measure: np.ndarray | 
     kinds[names.isin(options.exclude)] = "coined"
     is_listed = options.listed(names) & ~names.isin(options.exclude) & ~is_text
     if not (is_listed | (kinds == "")).any():
-        kinds[kinds == "hinted"] = ""
+        kinds[np.isin(kinds, ["hinted", "common"]) & ~is_text] = ""
 
     likeness = _judge_values(table, kinds, is_listed if is_listed.any() else kinds == "")
     is_other = np.isin(kinds, ["", "hinted"]) & (likeness != _UNLIKE)

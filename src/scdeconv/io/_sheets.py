@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from os import PathLike
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ Sheet: TypeAlias = AnyPath | Frame
 _BARCODE = re.compile(r"[ACGT]{8,}(?:[-_+.]?[ACGT]{8,})*")
 
 
-def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
+def listed_in(sheet: Sheet | Sequence[str] | None) -> Callable[[Sequence[str]], np.ndarray]:
     """Return a test of which of some names are in the sheet's column of names."""
     if sheet is None:
         return nothing_listed
@@ -42,7 +43,7 @@ def listed_in(sheet: Sheet | None) -> Callable[[Sequence[str]], np.ndarray]:
     return is_listed
 
 
-def join_sheet(obs: pd.DataFrame, sheet: Sheet, argument: str, decimal: str | None = None) -> tuple[pd.DataFrame, list]:
+def join_sheet(obs: pd.DataFrame, sheet: Any, argument: str, decimal: str | None = None) -> tuple[pd.DataFrame, list]:
     """Return the sheet's other columns in the order of `obs`, joined by name, and the names that it lacks."""
     keys = [_comparable(obs.index), *([_comparable(obs["file"])] if "file" in obs else [])]
     if isinstance(sheet := _loaded(sheet), Frame):
@@ -94,8 +95,10 @@ def read_classes(path: AnyPath, n_columns: int) -> pd.Categorical | None:
     return pd.Categorical([rows[column.argmax()][0] if column.any() else None for column in member.T])
 
 
-def _loaded(sheet: Sheet) -> Sheet:
-    """Read a data frame or a named vector from an R file. Leave anything else as it is."""
+def _loaded(sheet: Sheet | Sequence[str]) -> Sheet:
+    """Make a table of a list of names, or of the data frame or named vector in an R file. Leave the rest."""
+    if not isinstance(sheet, Frame | str | PathLike):
+        return pd.DataFrame({"name": list(sheet)})
     if isinstance(sheet, Frame) or not is_r_file(sheet):
         return sheet
     found = [value for value in read_r(sheet).values() if value.is_frame or value.classes[0] in ("factor", "vector")]

@@ -39,7 +39,7 @@ class Options:
     @property
     def remedy(self) -> str:
         """How to say what a column is."""
-        by_arguments = "List the samples in a sheet given as samples=, or name what is no sample in exclude=."
+        by_arguments = "List the samples in samples=, or name what is no sample in exclude=."
         return by_arguments if self.is_bulk else "Rename what is a sample, and remove what is none."
 
 

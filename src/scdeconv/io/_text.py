@@ -77,9 +77,7 @@ def _find_header(rows: Rows, size: list[int], options: Options) -> tuple[list[st
     def is_values(row: list[str]) -> bool:
         """Numbers may name samples too: under an empty corner, or beside a word that stands above numbers."""
         pairs = zip(row[left + 1 :], last[left + 1 :], strict=False)
-        words = any(
-            NUMBER.fullmatch(below) and not (cell in MISSING or NUMBER.fullmatch(cell)) for cell, below in pairs
-        )
+        words = any(NUMBER.fullmatch(low) and not (cell in MISSING or NUMBER.fullmatch(cell)) for cell, low in pairs)
         return any(row[left : left + 1]) and has_numbers(row) and not words
 
     if size:
@@ -152,7 +150,7 @@ def _stack(blocks: Iterable[np.ndarray], width: int, path: Path) -> np.ndarray:
     for block in blocks:
         if end + len(block) > len(slabs[-1]):
             slabs[-1:], end = [slabs[-1][:end], np.empty((len(block) + _VALUES_PER_SLAB // width, width))], 0
-            if len(slabs) * _VALUES_PER_SLAB > MAX_VALUES:
+            if len(slabs[2:]) * _VALUES_PER_SLAB > MAX_VALUES:
                 raise InputError(f"{path} has over {MAX_VALUES:,} values, which is the limit. Save it as h5ad.")
         slabs[-1][end : (end := end + len(block))] = block
     slabs[-1] = slabs[-1][:end]
