@@ -7,8 +7,7 @@ import typer
 import scdeconv
 from scdeconv.cli._compare import compare, survival
 from scdeconv.cli._declare import Commands
-from scdeconv.cli._deconvolve import calibrate, deconvolve, run
-from scdeconv.cli._demo import demo
+from scdeconv.cli._deconvolve import calibrate, deconvolve, demo, run
 from scdeconv.cli._label import label
 from scdeconv.cli._references import references, signature, validate
 from scdeconv.cli._spots import spots

@@ -46,6 +46,8 @@ class Console:
     """The command's options, with their values."""
     inputs: list[Path] = field(default_factory=list)
     """The files and folders that they name for reading."""
+    force: bool = False
+    quiet: bool = False
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     subject: str = ""
@@ -74,16 +76,6 @@ class Console:
             raise typer.Exit(INTERRUPTED) from error
         finally:
             logger.removeFilter(self._note)
-
-    @property
-    def quiet(self) -> bool:
-        """Whether only warnings and errors are wanted."""
-        return bool(self.options.get("quiet"))
-
-    @property
-    def force(self) -> bool:
-        """Whether earlier results may be replaced."""
-        return bool(self.options.get("force"))
 
     @contextmanager
     def about(self, subject: str) -> Iterator[None]:

@@ -43,7 +43,8 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     def call(**values: Any) -> None:
-        console = Console(dict(values), [path for name in options for path in _inputs(options[name], values[name])])
+        inputs = [path for name, option in options.items() for path in _inputs(option, values[name])]
+        console = Console(dict(values), inputs, force=values.get("force", False), quiet=values.get("quiet", False))
         filled = {name: group(**{f.name: values.pop(f.name) for f in _fields(group)}) for name, group in groups.items()}
         with console.listening():
             command(console, **filled, **values)

@@ -30,9 +30,10 @@ class Receipt(NamedTuple):
 def check_folder(folder: Path, names: Collection[str], console: Console) -> None:
     """Refuse, before the slow step, files that would replace an input, or anything else that `--force` must allow."""
     folder, main = folder.expanduser(), next(iter(names))
-    earlier, present = _read_receipts(folder).get(main, Receipt([], {})), _names_in(folder)
+    earlier = _read_receipts(folder).get(main, Receipt([], {}))
     # A workflow manager removes the outputs that it declared before it runs a rule again, and leaves the others.
-    is_rerun = main not in present or (not present >= set(earlier.wrote) and earlier.read == _inputs(folder, console))
+    gone = {name for name in earlier.wrote if not (folder / name).exists()}
+    is_rerun = main in gone or (bool(gone) and earlier.read == _inputs(folder, console))
     for name in names:
         may_replace = console.force or (is_rerun and _is_as_written(folder / name, earlier))
         io.check_outputs([folder / name], inputs=console.inputs, overwrite=may_replace)
@@ -71,7 +72,7 @@ def _set_aside(path: Path) -> None:
 
 
 def _remove_files(folder: Path, outdated: Receipt, in_use: set[str]) -> None:
-    left = sorted(_names_in(folder) & outdated.wrote.keys() - in_use)
+    left = sorted({path.name for path in folder.iterdir()} & outdated.wrote.keys() - in_use)
     removed = [name for name in left if _is_as_written(folder / name, outdated)]
     for name in removed:
         (folder / name).unlink()
@@ -85,10 +86,6 @@ def _inputs(folder: Path, console: Console) -> list[str]:
     """List what the command reads. Files of the folder go by their names, so that it can be moved."""
     paths = (path.resolve() for path in console.inputs)
     return sorted(path.name if path.parent == folder.resolve() else str(path) for path in paths)
-
-
-def _names_in(folder: Path) -> set[str]:
-    return {path.name for path in folder.glob("*")}
 
 
 def _is_as_written(path: Path, receipt: Receipt) -> bool:

@@ -40,12 +40,8 @@ Groups = Annotated[
     ),
 ]
 Quantity = Literal["cells", "rna"]
-MethodOption = Annotated[
-    Method | None, Option(help="By default the signature's own: robust, unless a preset names another.")
-]
-UnknownOption = Annotated[
-    bool, Option("--unknown", help="Estimate the share of RNA that the reference cannot explain.")
-]
+MethodOption = Annotated[Method | None, Option(help="By default robust, unless the signature names another.")]
+UnknownOption = Annotated[bool, Option("--unknown", help="Estimate the share of RNA that no type explains.")]
 Malignant = Annotated[
     list[str] | None,
     Option(
@@ -75,10 +71,7 @@ class Common:
     quiet: Quiet = False
     gene_map: Annotated[
         str | None,
-        Option(
-            metavar="FILE|GPL",
-            help="IDs to genes: a table, GTF, GEO platform's file or name (GPL570); or 'orthologs'.",
-        ),
+        Option(metavar="FILE|GPL", help="IDs to genes: a table, GTF, GEO platform (GPL570), or 'orthologs'."),
     ] = None
     n_jobs: Annotated[int | None, Option(min=1, help="Threads. By default, every core.")] = None
 
@@ -163,8 +156,7 @@ class Reference:
     reference_sheet: Sheet = None
     preset: Annotated[Preset | None, Option(help="Make every choice as that paper did, its solver too.")] = None
     genes: Annotated[
-        str | None,
-        Option(metavar="markers|anova|FILE", help="How to choose genes, or a file with one gene a line."),
+        str | None, Option(metavar="markers|anova|FILE", help="How to choose genes, or a file with one gene a line.")
     ] = None
     n_markers: Annotated[int, Option(min=1, help="The genes for each type, with --genes markers.")] = 50
     statistic: Annotated[
@@ -172,9 +164,7 @@ class Reference:
     ] = None
     min_cells: Annotated[int, Option(help="A type with fewer cells in a tissue borrows its profile.")] = 100
     fallback: Annotated[str, Option(help="The tissue that lends profiles; 'auto' is blood; or 'none'.")] = "auto"
-    background: Annotated[Path | None, Option(metavar="PATH", help="Bulk samples whose high genes are left out.")] = (
-        None
-    )
+    background: Annotated[Path | None, Option(metavar="PATH", help="Bulk whose high genes are left out.")] = None
     background_from: Annotated[
         Literal["any", "own"], Option(help="Leave out genes that are high in any tissue, or in the same one.")
     ] = "any"
@@ -274,10 +264,7 @@ class Fit:
     ] = None
     cell_size: Annotated[
         str,
-        Option(
-            metavar="auto|reference|FILE",
-            help="RNA per cell: 'reference' always uses the reference's own; or a table of cell types and sizes.",
-        ),
+        Option(metavar="auto|reference|FILE", help="RNA per cell: the reference's own, or a table of types and sizes."),
     ] = "auto"
     quantile_map: Annotated[
         bool | None,

@@ -22,11 +22,6 @@ class Source:
     data: AnnData
     keywords: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def short_name(self) -> str:
-        """Its public name, or its file's without the folders."""
-        return self.name if datasets.is_name(self.name) else Path(self.name).name
-
     def labels(self, *, states: bool = False) -> list[str]:
         """List its types, or its states."""
         if is_signature(self.data):
@@ -43,7 +38,7 @@ class Source:
         if is_signature(self.data):
             return self.data[self.data.obs["cell_type"].isin(kept).to_numpy()].copy() if kept else self.data
         signature = tl.build_signature(self.data, cell_types=kept, **self.keywords)
-        signature.uns["params"]["file"] = self.short_name
+        signature.uns["params"]["file"] = Path(self.name).name
         return signature
 
 
@@ -87,5 +82,7 @@ class Sources:
             signatures.append(source.signature(cell_types))
         if self.several or groups:
             signatures = [tl.combine(signatures, groups=groups, tissue=tissue, gene_map=self.gene_map)]
-            signatures[0].uns["params"]["name"] = " + ".join(source.short_name for source in self.each)
+            signatures[0].uns["params"]["name"] = " + ".join(
+                source.name if datasets.is_name(source.name) else Path(source.name).name for source in self.each
+            )
         return signatures[0]

@@ -1,6 +1,7 @@
 """The report of a deconvolution."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -9,10 +10,10 @@ from scdeconv import _slots
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice
 from scdeconv._study.samples import Level
-from scdeconv.io import AnyPath, check_outputs
+from scdeconv._version import __version__
+from scdeconv.io import AnyPath, atomic_write, check_outputs
 from scdeconv.report._contents import contents
 from scdeconv.report._groups import FDR, sections
-from scdeconv.report._page import write_page
 from scdeconv.report._slide import slide_contents
 
 
@@ -70,8 +71,27 @@ def write(
     if _slots.record(bulk, key)["method"] == "spots":
         if comparison is not None or (groupby is not None and list(groupby) != list("auto")):
             raise InputError("A slide's report has no tests. Leave groupby= and comparison= out; use sd.tl.compare.")
-        write_page("slide.html.jinja", slide_contents(bulk, groups, key, level), path, title=title, overwrite=overwrite)
-        return
-    values = contents(bulk, groups, key, level)
-    values |= {"sections": sections(bulk, groupby, comparison, groups, key, level), "fdr": FDR}
-    write_page("report.html.jinja", values, path, title=title, overwrite=overwrite)
+        template, values = "slide.html.jinja", slide_contents(bulk, groups, key, level)
+    else:
+        template, values = "report.html.jinja", contents(bulk, groups, key, level)
+        values |= {"sections": sections(bulk, groupby, comparison, groups, key, level), "fdr": FDR}
+    with atomic_write(path, overwrite=overwrite) as draft:
+        draft.write_text(_render(template, values | {"title": title, "version": __version__}), encoding="utf-8")
+
+
+def _render(template: str, values: dict[str, Any]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = _number
+    return environment.get_template(template).render(values)
+
+
+def _number(value: Any, style: str = ",") -> str:
+    return format(value, style) if value == value else "\N{EN DASH}"
