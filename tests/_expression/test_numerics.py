@@ -3,8 +3,8 @@ from scipy import optimize
 
 from scdeconv._expression import levels
 from scdeconv._expression.kernels import move_to_sums
+from scdeconv._expression.levels import strong_patterns
 from scdeconv._expression.mixtures import one_count
-from scdeconv._expression.patterns import strong_patterns
 
 
 def test_parts_move_to_their_sum_as_a_root_finder_moves_them():
@@ -33,15 +33,16 @@ def test_levels_are_at_the_optimum_that_scipy_finds():
     rng = np.random.default_rng(0)
     shares, true = rng.dirichlet([2, 2, 2], 40), rng.lognormal(4, 1, (3, 20))
     values = shares @ true * rng.lognormal(0, 0.2, (40, 20))
-    prior = levels.LevelPrior(true * rng.lognormal(0, 0.5, true.shape), np.full(true.shape, 0.3))
-    found = levels.fit_levels(values, shares, prior)
-    precision = np.linalg.inv(0.3 * np.eye(3) + levels._PLATFORM)
+    profiles = levels.TypeProfiles(true * rng.lognormal(0, 0.5, true.shape), np.zeros(3, bool))
+    found, variances = levels.fit_levels(values, shares, profiles, shares[:, :0])
+    prior = levels._prior(profiles, shares.mean(axis=0), values.mean(axis=0))[0]
+    precision = np.linalg.inv(np.diag(variances[:, 0]) + levels._PLATFORM)
 
     def loss(logs, y, expected):
         squares = ((y - shares @ (expected * np.exp(logs))) ** 2).sum() + 0.3 * y.mean() ** 2
         return levels._TRUST * (len(y) + 2) * np.log(squares) + logs @ precision @ logs
 
-    for y, expected, own in zip(values.T, prior.levels.T, found.T, strict=True):
+    for y, expected, own in zip(values.T, prior.T, found.T, strict=True):
         np.testing.assert_allclose(
             own, expected * np.exp(optimize.minimize(loss, np.zeros(3), (y, expected)).x), rtol=0.03
         )
@@ -61,5 +62,8 @@ def test_one_count_is_found_in_counts_and_roughly_in_values_per_length():
     depths = np.repeat([[0.1], [10]], 10, axis=0)
     values = rng.poisson(depths * rng.lognormal(1, 2.5, 5000)) / depths
     np.testing.assert_allclose(one_count(values, values.mean(axis=0)), 1 / depths[:, 0], rtol=0.01)
+    assert not one_count(
+        np.column_stack([values + 50, 0 * depths, depths > 1]), np.r_[values.mean(axis=0) + 50, 0, 0.5]
+    ).any()
     values /= rng.lognormal(0, 0.8, 5000)
     assert (np.abs(np.log(one_count(values, values.mean(axis=0)) * depths[:, 0])) < np.log(5)).all()

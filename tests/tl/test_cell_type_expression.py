@@ -136,6 +136,12 @@ def test_real_breast_tumours_keep_the_genes_that_define_their_subtypes(shared):
     assert esr1["BRCA.LumA"] > 30 * esr1["BRCA.Basal"]
 
 
+def test_a_group_without_samples_is_nan(bulk):
+    bulk.obs["group"] = pd.Categorical(bulk.obs["group"], ["none", "a", "b"])
+    result = cell_type_expression(sd.tl.deconvolve(bulk, copy=True), groupby="group")
+    assert np.isnan(result.layers["B"]).all(axis=1).tolist() == (result.obs["n_samples"] == 0).tolist()
+
+
 def test_bad_input(bulk):
     with pytest.raises(sd.InputError, match=r"Run sd\.tl\.deconvolve"):
         cell_type_expression(AnnData(np.ones((2, 2))))

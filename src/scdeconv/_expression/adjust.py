@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from scdeconv._expression.levels import strong_patterns
 from scdeconv._expression.models import SAMPLES_PER_COEFFICIENT, centred, is_common, shared_matrix, shared_model
-from scdeconv._expression.patterns import strong_patterns
 from scdeconv._stats.design import Design
 from scdeconv._stats.linear import ROUNDING, Estimates, LinearModel, false_discovery_rate, reduced_svd
 
@@ -48,7 +48,7 @@ def add_factors(
     plain = model.fit(logs, True)
     if one_count.std() > _UNEVEN_DEPTH * one_count.mean() and len(logs) > SAMPLES_PER_COEFFICIENT * matrix.shape[1]:
         candidates["depth as a covariate"] = np.log(one_count + one_count.mean())[:, None]
-    unchanged = 1 / (1 + np.fmax.reduce((plain.effect / plain.error) ** 2, initial=0) / _CHANGED_T**2)
+    unchanged = np.fmin.reduce(_weigh_unchanged(plain.effect / plain.error), initial=1)
     factors = _hidden_factors((logs - logs.mean(axis=0)) * unchanged / _noise(logs, matrix), matrix, design)
     if n_factors := factors.shape[1]:
         candidates[f"{n_factors} hidden factor{'s' * (n_factors > 1)}"] = factors
@@ -112,12 +112,16 @@ def _refit(guides: np.ndarray, known: np.ndarray, design: Design, n_types: int) 
     inverse = np.linalg.pinv(matrix, ROUNDING)[: effects.shape[1]]
     changes, noise = inverse @ guides, _noise(guides, matrix)
     t = changes / np.outer(np.linalg.norm(inverse, axis=1) + ROUNDING, noise)
-    unchanged = 1 / (1 + (t / _CHANGED_T) ** 2)
+    unchanged = _weigh_unchanged(t)
     weights = unchanged[[coefficient.position - 1 for coefficient in design.tested]].min(axis=0) / noise
     # Clear changes are taken out, or a batch would become the profile of the faintest type.
     to_levels = np.linalg.pinv(known, ROUNDING)
     levels = to_levels @ guides - to_levels @ effects @ (changes * (1 - unchanged))
     return guides @ (weights[:, None] * np.linalg.pinv(levels * weights, ROUNDING)), levels, weights
+
+
+def _weigh_unchanged(t: np.ndarray) -> np.ndarray:
+    return 1 / (1 + (t / _CHANGED_T) ** 2)
 
 
 def _hidden_factors(residuals: np.ndarray, matrix: np.ndarray, design: Design) -> np.ndarray:

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from scdeconv._expression import adjust as adjustments
 from scdeconv._expression.attribution import GeneShares, Movement, attribute
-from scdeconv._expression.levels import TypeProfiles, fit_levels, level_prior
+from scdeconv._expression.levels import TypeProfiles, fit_levels, guide_genes
 from scdeconv._expression.mixtures import fill_gaps, one_count
 from scdeconv._expression.models import (
     centred,
@@ -18,8 +19,7 @@ from scdeconv._expression.models import (
     shared_matrix,
     shared_model,
 )
-from scdeconv._expression.patterns import guide_genes
-from scdeconv._messages import InputError
+from scdeconv._messages import InputError, listed, warn
 from scdeconv._stats.design import Design
 from scdeconv._stats.linear import donor_correlation, false_discovery_rate, reduced_svd
 
@@ -42,19 +42,8 @@ class Cohort(NamedTuple):
     own_levels: np.ndarray | None = None
 
 
-class Changes(NamedTuple):
-    """Tested coefficients x types x genes, or arrays that broadcast to that. NaN is no test."""
-
-    expression: np.ndarray
-    log2_fold_change: np.ndarray
-    #: The probability that the other types made all of the gene's change.
-    elsewhere: np.ndarray
-    bulk_log2_fold_change: np.ndarray
-    bulk_p_value: np.ndarray
-
-
-def find_changes(cohort: Cohort, design: Design, *, adjust: bool) -> Changes:
-    """Test each gene in each type. What was allowed for goes into the design's notes."""
+def compare_genes(cohort: Cohort, design: Design, types: pd.Index, genes: pd.Index, *, adjust: bool) -> pd.DataFrame:
+    """Return a row for each tested coefficient, type and gene. What was allowed for goes into the design's notes."""
     values, shares, mean_shares = cohort.values, cohort.shares, cohort.shares.mean(axis=0)
     shape = (len(design.tested), shares.shape[1], values.shape[1])
     if np.prod(shape) > _MOST_ROWS:
@@ -62,7 +51,7 @@ def find_changes(cohort: Cohort, design: Design, *, adjust: bool) -> Changes:
             f"{shape[0]} contrasts x {shape[1]} types x {shape[2]:,} genes is past the limit of {_MOST_ROWS:,} rows. "
             "Move terms that need no test to covariates=, or sum types with groups=."
         )
-    incomplete, gaps = fill_gaps(values, shares)
+    incomplete, gaps = fill_gaps(values)
     means = values.mean(axis=0)
     counts = one_count(values, means)
     means[incomplete[gaps.mean(axis=0) > _MOST_GAPS]] = 0
@@ -72,8 +61,7 @@ def find_changes(cohort: Cohort, design: Design, *, adjust: bool) -> Changes:
 
     if adjust and cohort.own_levels is None:
         shares = adjustments.refine_shares(values[:, guides].astype(float), shares, design, verdicts)
-    prior = level_prior(cohort.profiles, mean_shares, means)
-    levels = fit_levels(values, shares, prior, reduced_svd(centred(design))[0])
+    levels, variances = fit_levels(values, shares, cohort.profiles, reduced_svd(centred(design))[0])
     expected, offset = shares.clip(0) @ levels[:, guides], log_offset(counts, design)
     # Sizes are median ratios: by totals, a few abundant genes that changed would make all the others seem to.
     values /= np.median(values[:, guides] / expected, axis=1, keepdims=True).clip(0.1, 10).astype(np.float32)
@@ -98,7 +86,7 @@ def find_changes(cohort: Cohort, design: Design, *, adjust: bool) -> Changes:
         column, total = design.matrix[:, coefficient.position], parts.sum(axis=0)
         sides = [side @ values / (side @ shares.clip(0) @ levels) for side in coefficient.sides or []]
         movement = Movement.of(bulk.effect[k], offset / typical, column, coefficient, sides)
-        gene_shares = GeneShares.of(parts, prior.variances, errors[k] * column.std())
+        gene_shares = GeneShares.of(parts, variances, errors[k] * column.std())
         changed = false_discovery_rate(p_values[k]) < _CHANGED_FDR
         fold[k], elsewhere[k] = attribute(movement, gene_shares, effects[k] / total, errors[k] / total, changed)
         bulk_fold[k] = np.log(movement.after / movement.before) / movement.span
@@ -107,5 +95,34 @@ def find_changes(cohort: Cohort, design: Design, *, adjust: bool) -> Changes:
     has_part = is_common(cohort.shares)[:, None] & (parts >= _LEAST_GENE_SHARE * parts.sum(axis=0))
     tested = can_tell & has_part & np.isfinite(p_values)[:, None]
     to_log2 = np.log(2) * np.array([coefficient.unit for coefficient in design.tested])[:, None, None]
-    by_type = (np.where(tested, table, np.nan) for table in (levels, fold / to_log2, elsewhere))
-    return Changes(*by_type, np.where(np.isnan(p_values), np.nan, bulk_fold)[:, None] / to_log2, p_values[:, None])
+    numbers = {"expression": levels, "log2_fold_change": fold / to_log2}
+    terms, bulk_fdr = np.array([each.term for each in design.tested]), np.empty(p_values.shape)
+    for term in set(terms):
+        bulk_fdr[terms == term] = false_discovery_rate(p_values[terms == term])
+    # A hit is wrong if the gene did not change, or else if it changed only in other types.
+    numbers |= {
+        name: elsewhere + (1 - elsewhere) * p[:, None] for name, p in (("p_value", p_values), ("fdr", bulk_fdr))
+    }
+    numbers = {name: np.where(tested, table, np.nan) for name, table in numbers.items()}
+    numbers["bulk_log2_fold_change"] = np.where(np.isnan(p_values), np.nan, bulk_fold)[:, None] / to_log2
+    if (untested := ~tested.any(axis=2)).any():
+        design.notes.append(
+            f"These types are too rare or cannot be told from the others{' in some terms' * (len(terms) > 1)}, and are "
+            f"NaN: {listed(types[untested.any(axis=0)])}. Sum similar types with groups=."
+        )
+        if untested.all():
+            warn(design.notes[-1])
+    return _long_table(numbers | {"bulk_fdr": bulk_fdr[:, None]}, design, types, genes)
+
+
+def _long_table(numbers: dict[str, np.ndarray], design: Design, types: pd.Index, genes: pd.Index) -> pd.DataFrame:
+    """Give a row to each cell of arrays that broadcast to tested coefficients x types x genes."""
+    shape, columns = (len(design.tested), len(types), len(genes)), {}
+    axes = {"cell_type": (types, 1), "gene": (genes, 2)}
+    axes |= {name: ([getattr(each, name) for each in design.tested], 0) for name in ("term", "group", "reference")}
+    for name, (labels, axis) in axes.items():
+        codes, categories = pd.factorize(pd.Index(labels))
+        columns[name] = pd.Categorical.from_codes(codes[np.indices(shape, np.int32)[axis].ravel()], categories)
+    return pd.DataFrame(
+        columns | {name: np.broadcast_to(each, shape).astype(float).ravel() for name, each in numbers.items()}
+    )

@@ -1,7 +1,7 @@
 """A bulk's values beside its types' shares, deconvolved or measured, and what the reference knows of those types."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._deconvolve.align import Alignment, relative_lengths
+from scdeconv._deconvolve.store import witness
 from scdeconv._expression.expected import rna_profiles
 from scdeconv._expression.levels import TypeProfiles
-from scdeconv._expression.witness import check_unchanged
 from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
@@ -19,7 +19,18 @@ from scdeconv._signature import components
 from scdeconv._validation.measured import is_deconvolved, read_shares
 
 MOST_VALUES = 2_000_000_000
+_FEWEST_ZEROS = 5
 _BLOCK = 16
+
+
+class States(NamedTuple):
+    """The reference's states as they are mixed in some samples. A type with none is its own only state."""
+
+    #: States x the bulk's genes, with NaN for what the reference lacks; samples x states; and states x types.
+    profiles: np.ndarray
+    shares: np.ndarray
+    members: np.ndarray
+    types: TypeProfiles
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Mixtures:
         has_record, alignment = is_deconvolved(bulk, key) and key in bulk.uns, None
         if has_record and layer is None and scale == "auto":
             alignment = Alignment.of_result(bulk, key)
-            check_unchanged(bulk, key, alignment)
+            _check_unchanged(bulk, key, alignment)
         if fractions is None and has_record:
             if alignment is None:
                 raise InputError("layer= and scale= go with fractions=. A deconvolution knows its own; leave them out.")
@@ -78,40 +89,34 @@ class Mixtures:
             np.multiply(values, 1e6 / sums[block, None], out=scaled[block], casting="same_kind")
         return scaled, sums
 
-    def profiles(self, rows: np.ndarray, members: pd.DataFrame, *, with_states: bool) -> TypeProfiles:
-        """Return the reference's profiles of the groups of labels x groups, as they are mixed in these samples."""
-        if self.alignment is None:
-            return TypeProfiles.unknown(members.shape[1], self.bulk.n_vars)
-        signature, positions = self.alignment.signature, self.alignment.positions
-        fit, record = self.bulk.obsm[self.key + _slots.FIT].iloc[rows], self.bulk.uns[self.key]
-        to_bulk_unit = relative_lengths(signature.var) ** -float(fit["length_power"].iloc[0])
-        shares = self.shares.iloc[rows].fillna(0)
-
-        def read(table: AnnData) -> tuple[np.ndarray, np.ndarray]:
-            """Return profiles x the bulk's genes, and profiles x groups of how much RNA each stands for."""
-            labels, tissues = (table.obs[name].astype(str) for name in ("cell_type", "tissue"))
-            in_tissue = tissues.to_numpy()[:, None] == fit["tissue"].to_numpy(dtype=str)
-            amounts = (in_tissue * (shares[labels].to_numpy().T + 1e-9)).sum(axis=1, keepdims=True)
-            values = (rna_profiles(table) * to_bulk_unit).take(positions, axis=1) * (positions >= 0)
-            return values, amounts * members.loc[labels].to_numpy()
-
-        types, amounts = read(signature)
-        with np.errstate(invalid="ignore"):
-            means = np.where(positions >= 0, (amounts / amounts.sum(axis=0)).T @ types, np.nan)
-        states, amounts = read(components(signature)) if with_states else (types, amounts)
-        is_tumour = members.index.isin([*record.get("malignant", []), _slots.UNKNOWN])
-        return TypeProfiles(means, is_tumour @ members.to_numpy() > 0, [states[own > 0] for own in amounts.T])
+    def states(self, rows: np.ndarray, members: pd.DataFrame) -> States:
+        """Return the states of these samples, where the types are the columns of labels x types."""
+        shares, malignant = self.shares.iloc[rows].fillna(0), [_slots.UNKNOWN]
+        labels, profiles = shares.columns, np.full((shares.shape[1], self.bulk.n_vars), np.nan)
+        if self.alignment:
+            states, positions = components(self.alignment.signature), self.alignment.positions
+            fit, obs = self.bulk.obsm[self.key + _slots.FIT].iloc[rows], states.obs.astype(str)
+            known = rna_profiles(states) * relative_lengths(states.var) ** -float(fit["length_power"].iloc[0])
+            by_state = load_shares(self.bulk, self.key, "rna", states=True).iloc[rows]
+            names = obs["state"].where(obs["state"].isin(by_state.columns), obs["cell_type"] + ": " + obs["state"])
+            in_tissue = fit["tissue"].to_numpy(dtype=str)[:, None] == obs["tissue"].to_numpy(dtype=str)
+            by_state, unprofiled = by_state.reindex(columns=names).fillna(0) * in_tissue, ~labels.isin(obs["cell_type"])
+            profiles = np.vstack([np.where(positions >= 0, known[:, positions], np.nan), profiles[unprofiled]])
+            shares = np.hstack([by_state, shares.loc[:, unprofiled]])
+            labels = [*obs["cell_type"], *labels[unprofiled]]
+            malignant += list(self.bulk.uns[self.key].get("malignant", []))
+        in_type, by_state = members.loc[labels].to_numpy(), np.asarray(shares).clip(1e-8)
+        amounts = by_state.mean(axis=0)
+        means = np.array([np.average(profiles[own > 0], 0, amounts[own > 0]) for own in in_type.T])
+        is_malignant = members.index.isin(malignant) @ members.to_numpy() > 0
+        return States(profiles, by_state, in_type, TypeProfiles(means, is_malignant))
 
 
-def fill_gaps(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill the NaN of samples x genes in place, from the shares alone. Return the genes that had any, and where."""
+def fill_gaps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Put each gene's mean in its gaps, which only weakens a change. Return the genes that had any, and where."""
     genes = np.flatnonzero(np.isnan(values.sum(axis=0)))
-    filled, inverse = values[:, genes], np.linalg.pinv(shares, 1e-2)
-    gaps = np.isnan(filled)
-    filled = np.where(gaps, np.nansum(filled, axis=0) / np.maximum((~gaps).sum(axis=0), 1), filled)
-    for _ in range(5):
-        filled[gaps] = (shares @ (inverse @ filled))[gaps].clip(0)
-    values[:, genes] = filled
+    gaps = np.isnan(incomplete := values[:, genes])
+    values[:, genes] = np.where(gaps, np.nansum(incomplete, axis=0) / np.maximum((~gaps).sum(axis=0), 1), incomplete)
     return genes, gaps
 
 
@@ -121,9 +126,23 @@ def one_count(values: np.ndarray, means: np.ndarray) -> np.ndarray:
     A sample with zeros has counts of one, its least value. Where those were divided by gene length the least is far
     under the usual, which is then told by this: a sample misses about as many genes as average under one count.
     """
-    # One gene in 50 may be missed because it is switched off.
-    counts, levels = np.zeros(len(values), np.float32), np.r_[np.zeros(len(means) // 50 + 1), np.sort(means)]
-    for row, sample in enumerate(values):
-        if n_missed := len(sample) - np.count_nonzero(sample):
-            counts[row] = max(np.where(sample > 0, sample, np.inf).min(), levels[n_missed])
+    # A few genes may be missed because they are switched off.
+    counts, levels = np.zeros(len(values), np.float32), np.r_[np.zeros(len(means) // 50 + 1), np.sort(means[means > 0])]
+    for row, n_missed in enumerate(np.count_nonzero(means) - np.count_nonzero(values, axis=1)):
+        if n_missed >= _FEWEST_ZEROS:
+            counts[row] = max(values[row][values[row] > 0].min(), levels[n_missed])
     return counts
+
+
+def _check_unchanged(bulk: AnnData, key: str, alignment: Alignment) -> None:
+    """Refuse a sample in which most genes differ from the deconvolved values by more than one factor."""
+    if key + _slots.WITNESS not in bulk.obsm:
+        return
+    before = pd.DataFrame(bulk.obsm[key + _slots.WITNESS])
+    ratios = witness(alignment) / before.where(before > 0)
+    factors = ratios.median(axis=1)
+    if (changed := ratios.sub(factors, axis=0).abs().median(axis=1) >= 0.01 * factors).any():
+        raise InputError(
+            f"The values of {listed(bulk.obs_names[changed], 3)} have changed since they were deconvolved. Run "
+            "sd.tl.deconvolve again, or keep the counts in a layer and name it as layer= there."
+        )

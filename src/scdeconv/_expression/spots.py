@@ -33,8 +33,7 @@ def pool_counts(counts: Matrix, shares: pd.DataFrame, members: sparse.csr_array)
     values, ridge = products.sum(axis=1), _RIDGE * np.eye(n_types)
     means = np.linalg.solve(grams.mean(axis=0) + ridge, products.mean(axis=0) + _RIDGE * values.mean(axis=0)).clip(0)
     levels = np.linalg.solve(grams + ridge, products + _RIDGE * means)
-    profiles = TypeProfiles.unknown(*means.shape)._replace(means=means)
-    return Cohort(values.astype(np.float32), grams.sum(axis=1), profiles, levels)
+    return Cohort(values.astype(np.float32), grams.sum(axis=1), TypeProfiles(means, np.zeros(n_types, bool)), levels)
 
 
 def _normal_equations(counts: sparse.csr_matrix, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,17 +3,19 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scdeconv import _slots
-from scdeconv._expression.layers import split_samples
-from scdeconv._expression.mixtures import Mixtures
-from scdeconv._expression.split import LEAST_SHARE
+from scdeconv._expression.mixtures import MOST_VALUES, Mixtures
+from scdeconv._expression.split import LEAST_SHARE, split_samples
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
+from scdeconv._messages import InputError
 from scdeconv._reference.groups import encode
 
 #: From here on, about half of what varies in a layer is the type's own.
 _LEAST_RELIABILITY = 0.7
+_SAMPLES_PER_TYPE = 3
 
 
 def cell_type_expression(
@@ -44,16 +46,9 @@ def cell_type_expression(
     per_million
         Return each type's own expression, as a sorted sample of it would have it, and NaN where that cannot be told.
         Without this, the layers only account for the bulk's values, and are not to be tested.
-    fractions
-        Measured fractions, as in :func:`~scdeconv.tl.compare_expression`. The types' profiles are then learnt from
-        the samples, which takes at least three samples a type.
-    groups
-        Labels to sum first, as `{"T": ["CD4 T", "CD8 T"]}` or `{"CD4 T": "T", "CD8 T": "T"}`. The others stay.
-        Broad types have more genes of their own.
-    key
-        The `key_added` of the deconvolution.
-    layer, scale
-        With `fractions`, where the values are and their scale. By default those of the deconvolution, or else `X`.
+    fractions, groups, key, layer, scale
+        As in :func:`~scdeconv.tl.compare_expression`. With `fractions` the types' profiles are learnt from the samples
+        alone, which takes three samples a type. Broad `groups` have more genes of their own.
     n_jobs
         Threads. By default, every core.
 
@@ -92,9 +87,12 @@ def cell_type_expression(
     else:
         group_of, names = encode(_slots.column(bulk, groupby, "groupby").where(mixtures.fitted))
         obs = pd.DataFrame({"n_samples": np.bincount(group_of + 1, minlength=len(names) + 1)[1:]}, index=names)
-    total, layers, gene_share, reliability = split_samples(
-        mixtures, members, group_of, len(obs), with_noise=not per_million, n_jobs=n_jobs
+    _check_size(mixtures, members, len(obs))
+    in_group = sparse.eye_array(len(obs) + 1, dtype=np.float32, format="csc")[1:, group_of + 1].tocsr()
+    layers, gene_share, reliability = split_samples(
+        mixtures, members, in_group[:, mixtures.fitted], with_noise=not per_million, n_jobs=n_jobs
     )
+    total = mixtures.reader.linear(group_of) if groupby is None else _group_means(mixtures, group_of, len(obs))
 
     names = _slots.safe_names(members.columns)
     shares = sum_groups(mixtures.shares, members).groupby(group_of).mean().reindex(range(len(obs)))
@@ -115,3 +113,30 @@ def cell_type_expression(
         varm={name: pd.DataFrame(table.T, index=bulk.var_names, columns=names) for name, table in by_gene.items()},
         uns={"layers": pd.DataFrame({"cell_type": pd.Categorical(members.columns)}, index=names)},
     )
+
+
+def _check_size(mixtures: Mixtures, members: pd.DataFrame, n_groups: int) -> None:
+    shares = mixtures.shares.fillna(0).to_numpy()[mixtures.fitted] @ members.to_numpy()
+    (n_samples, n_types), n_genes = shares.shape, mixtures.bulk.n_vars
+    if n_types * n_groups * n_genes > MOST_VALUES:
+        raise InputError(
+            f"{n_types} types x {n_groups:,} samples x {n_genes:,} genes is past the limit of {MOST_VALUES:,} "
+            "values. Set groupby=, or give fewer samples at a time."
+        )
+    if not n_samples or not n_groups:
+        raise InputError("No sample has both fractions and a group. See sd.get.fit(bulk) and groupby=.")
+    if not mixtures.alignment and (
+        n_samples < _SAMPLES_PER_TYPE * n_types or np.linalg.matrix_rank(shares) < shares.any(axis=0).sum()
+    ):
+        raise InputError(
+            f"With fractions=, the profiles are learnt from the samples, and {n_samples:,} samples cannot tell these "
+            f"{n_types} types apart. Give {_SAMPLES_PER_TYPE} samples a type that differ in composition, or sum types "
+            "with groups=."
+        )
+
+
+def _group_means(mixtures: Mixtures, group_of: np.ndarray, n_groups: int) -> np.ndarray:
+    means = np.full((n_groups, mixtures.bulk.n_vars), np.nan)
+    for group in np.unique(group_of[group_of >= 0]):
+        means[group] = pd.DataFrame(mixtures.reader.linear(np.flatnonzero(group_of == group))).mean()
+    return means

@@ -8,10 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._expression.changes import Cohort, find_changes
+from scdeconv._expression.changes import Cohort, compare_genes
 from scdeconv._expression.mixtures import Mixtures
 from scdeconv._expression.spots import find_counts, pool_counts
-from scdeconv._expression.table import tabulate_genes
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError
@@ -113,9 +112,9 @@ def compare_expression(
         shares, genes = sum_groups(mixtures.shares, members), bulk.var_names
         design = study(bulk.obs, mixtures.fitted, donor_key=donor_key, shares=shares)
         rows = np.flatnonzero(design.used)
-        profiles = mixtures.profiles(rows, members, with_states=False)
+        profiles = mixtures.states(rows, members).types
         cohort = Cohort(mixtures.per_million(rows)[0], shares.fillna(0).to_numpy(float)[rows], profiles)
         is_poor = get.fit(bulk, key=key)["poor_fit"].to_numpy() if mixtures.alignment else np.zeros(bulk.n_obs, bool)
-    table = tabulate_genes(find_changes(cohort, design, adjust=adjust), design, shares.columns, genes)
+    table = compare_genes(cohort, design, shares.columns, genes, adjust=adjust)
     check_poor_fits(is_poor[design.used], design)
     return annotate(table, design)
