@@ -203,6 +203,12 @@ def test_types_that_keep_one_ratio_are_nan_until_they_are_summed():
     assert table.loc[table["cell_type"] == "Other", "p_value"].notna().mean() > 0.5
 
 
+def test_groups_that_composition_alone_tells_apart_get_a_note():
+    for shift in 2, 50:
+        notes = sd.tl.compare_expression(study(shift=shift), "arm", fractions="flow").attrs["notes"]
+        assert any("Composition follows" in note for note in notes) == (shift == 50)
+
+
 def test_results_that_were_joined_are_tested_on_their_shares():
     bulk = deconvolved()
     assert score(sd.tl.compare_expression(anndata.concat([bulk[:60], bulk[60:]]), "arm"))[0] >= 38

@@ -23,6 +23,7 @@ _MOST_FACTORS = 10
 _UNEVEN_DEPTH = 0.2  # a coefficient of variation
 #: How much the error of a tested term may grow, with refined shares and with one more set of covariates.
 _WIDENING_BY_SHARES, _WIDENING_BY_COVARIATES = 1.2, 1.7
+_WIDENING_BY_COMPOSITION = 2.5
 #: Covariates must leave this part of the genes that changed at this false discovery rate.
 _LEAST_KEPT, _CLEAR_FDR = 0.8, 0.01
 _PRECISION = 1e-4  # of a gene's mean: no error is taken to be less, as values are single precision
@@ -64,14 +65,20 @@ def add_factors(
     return design
 
 
-def describe(verdicts: Verdicts) -> list[str]:
-    """Say what was allowed for, and what was not."""
-    used, left = ([name for name, is_used in verdicts.items() if is_used == wanted] for wanted in (True, False))
-    reason = (
-        f"Not adjusted for, lest it explain away what is tested: {', '.join(left)}. If the groups were handled or "
-        "sequenced apart, some hits may come of that."
-    )
-    return [f"Adjusted for: {', '.join(['composition', 'counting noise', *used])}."] + [reason] * bool(left)
+def describe(verdicts: Verdicts, shares: np.ndarray, design: Design) -> list[str]:
+    """Say what was allowed for and what was not, and where composition leaves little to find."""
+    notes = [f"Adjusted for: {', '.join(['composition', 'counting noise', *filter(verdicts.get, verdicts)])}."]
+    if left := [name for name, is_used in verdicts.items() if not is_used]:
+        notes.append(
+            f"Not adjusted for, lest it explain away what is tested: {', '.join(left)}. If the groups were handled or "
+            "sequenced apart, some hits may come of that."
+        )
+    if not _widening(shared_model(shares[:, :0], design), shared_model(shares, design)) < _WIDENING_BY_COMPOSITION:
+        notes.append(
+            "Composition follows what is tested so closely that a change inside a type can hardly be told from it. "
+            "Few hits are then no sign of few changes."
+        )
+    return notes
 
 
 def _widening(before: LinearModel, after: LinearModel) -> float:

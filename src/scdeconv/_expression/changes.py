@@ -71,7 +71,7 @@ def compare_genes(cohort: Cohort, design: Design, types: pd.Index, genes: pd.Ind
     correlation = donor_correlation(shared_matrix(composition, design), logs[:, :_GUIDES_FOR_DONORS], design.donors)
     if adjust:
         design = adjustments.add_factors(logs, counts, composition, design, correlation, verdicts)
-    design.notes.extend(adjustments.describe(verdicts))
+    design.notes.extend(adjustments.describe(verdicts, composition, design))
 
     model = shared_model(composition, design, correlation)
     bulk, typical = changes_in_bulk(values, shares, levels, offset, counts.mean(), model)
