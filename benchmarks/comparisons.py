@@ -85,7 +85,7 @@ def composition_study(seed, n_donors, n_visits, missing=0.0, trend=0.0, doubled=
     return bulk
 
 
-def composition(n_studies=200):
+def composition(n_studies=100):
     """Count the p-values under 0.05 where nothing differs, and how often a doubled type is found."""
     designs = {
         "20 donors x 4 visits": {"n_donors": 20, "n_visits": 4},
