@@ -21,7 +21,7 @@ from scdeconv._deconvolve import tumour
 COHORTS = sorted(sheet.stem for sheet in (PANEL / "tumours/samples").glob("*.csv"))
 OWN = {"brca": "breast_cancer", "gbm": "glioblastoma", "luad": "lung_cancer", "kirc": "kidney_cancer"}
 OWN["kirp"] = OWN["kirc"]
-CHOICES = {"skew": (-0.2, -0.35, -0.5), "gain": (1.9, 2.4, 3.0), "concentration": (6.0, 18.0)}
+CHOICES = {"skew": (-0.2, -0.3, -0.4, -0.5), "gain": (2.0, 2.4, 2.8, 3.2)}
 
 reference = cache(lambda name: sd.datasets.reference(f"human/{name}"))
 

@@ -39,7 +39,8 @@ def diagnose(table: Table, fitted: Weights) -> dict[str, np.ndarray]:
     correlation, rmse, is_shallow = _compare(table, fitted.mixture)
     lineages, uncovered = _find_lineages(table, fitted.mixture, lacking), _uncovered_types(table, fitted)
     least_explained = LEAST_EXPLAINED_WITHIN if table.measurement.platform == "same" else LEAST_EXPLAINED_BETWEEN
-    is_parenchyma = np.nan_to_num(table.states.column("parenchyma")) > 0
+    # A tumour takes the place of its organ's working cells.
+    is_parenchyma = (np.nan_to_num(table.states.column("parenchyma")) > 0) & (not table.options.malignant)
     flags = (
         fitted.flags
         | (fitted.explained < least_explained) * Flag.FOREIGN

@@ -12,7 +12,7 @@ from anndata import AnnData
 from scdeconv import _slots
 from scdeconv._deconvolve.align import Table
 from scdeconv._deconvolve.methods import fit_robust
-from scdeconv._deconvolve.tumour_evidence import measure_arms, normal_level
+from scdeconv._deconvolve.tumour_evidence import likeness_to_normals, measure_arms
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._messages import InputError, listed
 from scdeconv._model.tumour import Compartments, TumourParameters, share_out, undo_lowest_markers, with_foreign
@@ -20,20 +20,12 @@ from scdeconv._priors import MALIGNANT, NO_LINEAGE
 from scdeconv._result import Flag
 
 CONSTANTS = TumourParameters()
-#: Only the markers that this many studies agree on are all found in a bulk, so that the lowest can be trusted.
-_CONSENSUS = 3
-#: Below this share of the RNA, a sample is hardly called a tumour, and so needs no evidence of one.
-_TRACE = 0.1
 _PARENCHYMA, _STROMA = ("epithelial", "neural", "germ"), ("stromal", "endothelial")
-
-_MALIGNANT = re.compile(r"malignan|neoplas")
-_TUMOUR = re.compile(r"cancer|tumou?r|(carcin|melan|sarc|gli|blast|lymph|myel|mesotheli|hepat)oma|leuka?emi")
-_DENIED = re.compile(
-    r"\b(non|not|pre|peri|anti|para) ?(malig|neopl|canc|tumo)|normal|benign|adjacent|associated|infiltrat"
-)
-_GUEST = re.compile(
-    r"\b([bt]|nk|dc|cd[48]|treg|cafs?|tams?|tils?)\b|fibro\b|fibroblast|endo\b|endothel|pericyte|stroma|vessel|vascul|"
-    r"macro|monocy|myeloid|dendritic|neutrophil|mast|plasma|lymphocy|immune|microenv"
+_TUMOUR = r"cancer|tumou?r|(carcin|melan|sarc|gli|blast|lymph|myel|mesotheli)oma|leuka?emi"
+_DENIED = r"\b(non|not|pre|peri|anti|para) ?(malig|neopl|canc|tumo)|normal|benign|adjacent|associated|infiltrat"
+_GUEST = (
+    r"\b([bt](?= )|(?<=tumor )[bt]|(?<=tumour )[bt]|nk|dc|ecs?|cd[48]|treg|cafs?|tams?|tils?|fibro|endo|mast)\b|fibroblast|"
+    r"endothel|pericyte|stroma|vessel|vascul|macro|monocy|myeloid|dendritic|neutrophil|plasma|lymphocy|immune|microenv"
 )
 
 
@@ -57,9 +49,8 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
 def says_tumour(label: str) -> bool:
     """Tell "Cancer Epithelial" and "malignant B" from "Cancer-associated fibroblast" and "tumour endothelium"."""
     words = re.sub(r"[\W_]+", " ", str(label).lower())
-    lone_letter_dropped = re.sub(r"(clone|cluster|state|type) [bt]\b| [bt]$", "", words)
-    is_named = _MALIGNANT.search(words) or (_TUMOUR.search(words) and not _GUEST.search(lone_letter_dropped))
-    return bool(is_named) and not _DENIED.search(words)
+    is_named = re.search("malignan|neoplas", words) or (re.search(_TUMOUR, words) and not re.search(_GUEST, words))
+    return bool(is_named) and not re.search(_DENIED, words)
 
 
 def normal_mask(bulk: AnnData, normal: Any) -> np.ndarray | None:
@@ -86,41 +77,27 @@ def normal_mask(bulk: AnnData, normal: Any) -> np.ndarray | None:
 def fit_tumours(table: Table) -> Weights:
     """Fit samples that may hold a tumour, and share their RNA out as `_model/tumour.py` says."""
     states, options = table.states, table.options
-    is_added, is_other = MALIGNANT in options.added, table.measurement.platform == "other"
-    if is_added:
+    if is_added := MALIGNANT in options.added:
         _check_room_for_tumour(table)
     elif not states.is_malignant.any():
         return fit_robust(table)
     is_normal = np.zeros(len(table.rows), dtype=bool) if options.normal is None else options.normal[table.rows]
     dosage, arms = measure_arms(table, is_normal)
     evidence = dosage.evidence(CONSTANTS.normal_arm_sd) * ~is_normal
-    # Where copy number cannot be measured, the user's word that these are tumours stands, though under a flag.
-    presumed = np.where(np.isnan(dosage.variance), ~is_normal, evidence)
     compartments = find_compartments(states.lineages, states.is_malignant, options.priors.lineages)
-    if is_other:
-        fitted, weights = _fit_another_platform(table, compartments, presumed)
-    else:
-        fitted = fit_robust(table, states.is_malignant)
-        weights = with_foreign(fitted.weights, compartments.malignant)
+    # Where copy number cannot be measured, the user's word that these are tumours stands, though under a flag.
+    fitted = _fit_and_share_out(table, compartments, np.where(np.isnan(dosage.variance), ~is_normal, evidence))
 
-    tumour = weights * compartments.malignant
-    covariance = _carry_covariance(fitted, weights, tumour * CONSTANTS.doubt * is_other)
+    normal = np.maximum(likeness_to_normals(table, is_normal, evidence, CONSTANTS) * (1 - evidence), is_normal)
+    has_tumour = (1 - normal) * (fitted.weights @ compartments.malignant) > CONSTANTS.trace * fitted.weights.sum(axis=1)
     if options.normal is not None:
-        normal = np.interp(
-            normal_level(table, is_normal, evidence), (CONSTANTS.tumour_level, CONSTANTS.normal_level), (0, 1)
-        ) * (1 - evidence)
-        normal = np.maximum(normal, is_normal)
-        weights, covariance = _add_normal_tissue(weights, covariance, compartments.malignant, normal)
-        tumour *= 1 - normal[:, None]
-        fitted = replace(fitted, shared_variance=np.pad(fitted.shared_variance, ((0, 0), (0, 1)), "edge"))
+        fitted = _add_normal_tissue(fitted, compartments.malignant, normal)
     # On its own platform, a reference that has tumour cells tells them from normal ones.
-    is_doubtful = (evidence < 1) & (tumour.sum(axis=1) > _TRACE * weights.sum(axis=1)) & (is_other or is_added)
+    is_settled = table.measurement.platform == "same" and not is_added
     return replace(
         fitted,
-        weights=weights,
-        covariance=covariance,
-        explained=np.ones(len(weights)) if is_other or is_added else fitted.explained,
-        flags=fitted.flags | is_doubtful * Flag.MAY_BE_NORMAL,
+        explained=fitted.explained if is_settled else np.ones(len(table.rows)),
+        flags=fitted.flags | (has_tumour & (evidence < 1) & (not is_settled)) * Flag.MAY_BE_NORMAL,
         metrics=fitted.metrics | {"aneuploidy": np.sqrt(np.maximum(dosage.variance, 0))},
         tables={_slots.ARMS: arms} if arms.size else {},
         record={"tumour_parameters": asdict(CONSTANTS)},
@@ -138,38 +115,41 @@ def find_compartments(lineages: np.ndarray, is_malignant: np.ndarray, known: pd.
     return Compartments(malignant, parenchyma, others & rows["leukocyte"].eq(True).to_numpy(), stroma)
 
 
-def _fit_another_platform(table: Table, compartments: Compartments, evidence: np.ndarray) -> tuple[Weights, np.ndarray]:
-    """Return the fit, and its weights once they are shared out."""
-    options, parameters = table.options, table.parameters
-    is_consensus = table.shared.types.uns["params"].get("n_studies", 1) >= _CONSENSUS
-    by_lowest = is_consensus and not table.measurement.has_background
-    if by_lowest:
-        changed = {name: getattr(CONSTANTS, name) for name in ("skew", "tumour_sd", "concentration")}
-        table = replace(table, parameters=replace(parameters, **changed))
-    fitted = fit_robust(table, table.states.is_malignant)
+def _fit_and_share_out(table: Table, compartments: Compartments, evidence: np.ndarray) -> Weights:
+    states, parameters, measurement = table.states, table.parameters, table.measurement
+    if measurement.platform == "same":
+        fitted = fit_robust(table, states.is_malignant)
+        return replace(fitted, weights=with_foreign(fitted.weights, compartments.malignant))
+    is_consensus = table.shared.types.uns["params"].get("n_studies", 1) >= CONSTANTS.n_studies
+    if by_lowest := is_consensus and not measurement.has_background:
+        changed = {
+            name: getattr(CONSTANTS, name) for name in ("skew", "tumour_sd", "concentration", "shared_profile_variance")
+        }
+        strongest = states.gene_weights * (states.gene_weights >= np.sort(states.gene_weights)[-CONSTANTS.n_genes :][0])
+        table = replace(
+            table, parameters=replace(parameters, **changed), states=replace(states, gene_weights=strongest)
+        )
+    fitted = fit_robust(table, states.is_malignant)
     leftover = np.maximum(1 - fitted.explained / parameters.usually_explained - fitted.weights[:, -1], 0)
-    if not by_lowest and MALIGNANT not in options.added:
+    if not by_lowest and states.is_malignant.any():
         leftover *= CONSTANTS.leftover * evidence
     weights = share_out(fitted.weights, compartments, leftover, evidence, parameters, CONSTANTS)
-    return fitted, undo_lowest_markers(weights, compartments, evidence, CONSTANTS) if by_lowest else weights
+    if by_lowest:
+        weights = undo_lowest_markers(weights, compartments, evidence, CONSTANTS)
+    return replace(fitted, weights=weights)
 
 
-def _carry_covariance(fitted: Weights, weights: np.ndarray, tumour_sd: np.ndarray) -> np.ndarray:
-    """Scale the fit's errors as the weights were scaled, and add one that the malignant states have in common."""
-    assert fitted.covariance is not None
-    scale = np.minimum(weights / (fitted.weights + 1e-300), CONSTANTS.gain).astype(np.float32)
-    common = tumour_sd.astype(np.float32)
-    return fitted.covariance * scale[:, :, None] * scale[:, None] + common[:, :, None] * common[:, None]
-
-
-def _add_normal_tissue(
-    weights: np.ndarray, covariance: np.ndarray, malignant: np.ndarray, share: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _add_normal_tissue(fitted: Weights, malignant: np.ndarray, share: np.ndarray) -> Weights:
     """Move a share of the malignant columns to a new one after the states. The last stays only if it is the tumour."""
     moved = share[:, None] * malignant
     kept = np.eye(len(malignant)) * (1 - moved)[:, None]
-    transfer = np.insert(kept, -1, moved, axis=1)[:, : len(malignant) + malignant[-1]].astype(np.float32)
-    return np.einsum("sij,sj->si", transfer, weights), transfer @ covariance @ transfer.mT
+    transfer = np.insert(kept, -1, moved, axis=1)[:, : len(malignant) + malignant[-1]]
+    return replace(
+        fitted,
+        weights=np.einsum("sij,sj->si", transfer, fitted.weights),
+        covariance=transfer @ fitted.covariance @ transfer.mT,
+        shared_variance=np.pad(fitted.shared_variance, ((0, 0), (0, 1)), "edge"),
+    )
 
 
 def _check_room_for_tumour(table: Table) -> None:

@@ -21,6 +21,7 @@ LARGEST_RESIDUAL = 1.0
 SHORT_ARM = 60
 #: Arms differ by more than chance from this many standard errors.
 N_ERRORS = 3.5
+HUMAN_ARMS = 39
 
 
 class Baseline(NamedTuple):
@@ -45,7 +46,9 @@ class Dosage(NamedTuple):
 
     def evidence(self, normal_arm_sd: float) -> np.ndarray:
         """Return 1 for a variance beyond both normal tissue's and chance, falling to 0 at half of that."""
-        needed = np.maximum(normal_arm_sd**2, N_ERRORS * self.error)
+        # Among a mouse's few chromosomes, one that is annotated unlike the rest weighs more.
+        n_arms = np.maximum(np.isfinite(self.arms).sum(axis=1), 1)
+        needed = np.maximum(normal_arm_sd**2 * np.sqrt(HUMAN_ARMS / n_arms), N_ERRORS * self.error)
         return np.nan_to_num(np.clip(2 * self.variance / needed - 1, 0, 1))
 
 

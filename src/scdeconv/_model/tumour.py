@@ -19,26 +19,30 @@ from scdeconv._model.parameters import Parameters
 class TumourParameters:
     """The constants of the account. `python -m benchmarks.tumours` chooses the main ones with each cancer left out."""
 
-    #: A tumour can only add to another type's markers, so the lowest are the honest ones. These three stand in for
-    #: the `Parameters` of the same names to let those decide: errors above the fit count less than those below, the
-    #: tumour is free to have any gene, and the prior keeps faint lineages from being taken for absent.
-    skew: float = -0.35
+    #: A tumour can only add to another type's markers, so the lowest are the honest ones. These four stand in for the
+    #: `Parameters` of the same names to let those decide: errors above the fit count less than those below, the tumour
+    #: is free to have any gene, faint lineages are not taken for absent, and only the clearest markers are used.
+    skew: float = -0.4
     tumour_sd: float = 1.5
     concentration: float = 18.0
+    n_genes: int = 1000
+    #: The tumour's amount then hardly rests on its profile, so this stands in for the error that would come of that.
+    shared_profile_variance: float = 0.1
+    #: Only profiles that this many studies agree on are fitted so: many of one study's markers are absent from a bulk.
+    n_studies: int = 3
     #: The lowest markers count a type short by this factor.
-    gain: float = 2.4
+    gain: float = 2.8
     #: One study's profiles miss on all types alike, so only this part of what they leave is the tumour's.
     leftover: float = 0.5
-    #: The share that one stromal lineage keeps at most of an aneuploid sample, and normal cells of its parenchyma.
+    #: The most that one stromal lineage keeps of an aneuploid sample, and normal cells of its parenchyma.
     most_kept: float = 0.25
     #: The SD between chromosome arms that normal tissue may have, as platforms and organs differ.
     normal_arm_sd: float = 0.065
-    #: Of the way from the tumours to the normal samples that were given, a sample counts as wholly tumour up to the
-    #: first part, and as wholly normal from the second.
+    #: Below this share of the RNA, a sample is hardly called a tumour, and so needs no evidence of one.
+    trace: float = 0.1
+    #: Of the way from tumours to normal samples, a sample is wholly tumour up to the first, and normal from the second.
     tumour_level: float = 0.3
     normal_level: float = 0.6
-    #: The SD of the log of the tumour's RNA on another platform, which the fit cannot show.
-    doubt: float = 0.25
 
 
 class Compartments(NamedTuple):
@@ -52,10 +56,10 @@ class Compartments(NamedTuple):
     stroma: list[np.ndarray]
 
 
-def with_foreign(weights: np.ndarray, malignant: np.ndarray, more: np.ndarray | float = 0) -> np.ndarray:
-    """Give the malignant states the foreign RNA, and `more`, in proportion to their weights."""
+def with_foreign(weights: np.ndarray, malignant: np.ndarray) -> np.ndarray:
+    """Give the malignant states the foreign RNA, in proportion to their weights."""
     own, foreign = weights[:, malignant].sum(axis=1), weights[:, -1] * ~malignant[-1]
-    shared = weights * np.where(malignant, ((own + foreign + more) / own)[:, None], 1)
+    shared = weights * np.where(malignant, ((own + foreign) / own)[:, None], 1)
     shared[:, -1] *= malignant[-1]
     return shared
 
