@@ -24,8 +24,8 @@ _PARENCHYMA, _STROMA = ("epithelial", "neural", "germ"), ("stromal", "endothelia
 _TUMOUR = r"cancer|tumou?r|(carcin|melan|sarc|gli|blast|lymph|myel|mesotheli)oma|leuka?emi"
 _DENIED = r"\b(non|not|pre|peri|anti|para) ?(malig|neopl|canc|tumo)|normal|benign|adjacent|associated|infiltrat"
 _GUEST = (
-    r"\b([bt](?= )|(?<=tumor )[bt]|(?<=tumour )[bt]|nk|dc|ecs?|cd[48]|treg|cafs?|tams?|tils?|fibro|endo|mast)\b|fibroblast|"
-    r"endothel|pericyte|stroma|vessel|vascul|macro|monocy|myeloid|dendritic|neutrophil|plasma|lymphocy|immune|microenv"
+    r"\b([bt] |tumou?r [bt]\b|(nk|dc|ecs?|cd[48]|treg|cafs?|tams?|tils?|fibro|endo|mast)\b)|fibroblast|endothel|"
+    r"pericyte|stroma|vessel|vascul|macro|monocy|myeloid|dendritic|neutrophil|plasma|lymphocy|immune|microenv"
 )
 
 
