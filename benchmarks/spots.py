@@ -184,9 +184,11 @@ def study_cases():
     return cases
 
 
-def study_errors(method=deconvolve):
+def study_errors(method=deconvolve, designs=DESIGNS):
     errors = {}
     for (design, tissue, source, reference), (slide, truth) in study_cases().items():
+        if design not in designs:
+            continue
         found = method(slide, signature_of(DATA / f"{reference}.h5ad"))
         with np.errstate(invalid="ignore", divide="ignore"):  # an absent type has no correlation
             errors[design, tissue, source, reference] = SCORER["score"](found, truth, groups_of(tissue, reference))[0]
@@ -227,8 +229,9 @@ def ablation():
     rows = {}
     for name, change in changes.items():
         with patch("scdeconv.tl._deconvolve_spots._choose_parameters", return_value=SpotParameters(**change)):
-            rows[name] = pd.concat([panel_scores().mean(), study_errors().groupby(level=0, sort=False).mean()])
-    show("Mean RMSE, and r, on imaged tissue; then RMSE across studies", pd.DataFrame(rows).T)
+            across = study_errors(designs=["300 spots of 6 cells"]).mean()
+            rows[name] = {"Imaged tissue": panel_scores()["RMSE"].mean(), "Across studies": across}
+    show("Mean RMSE", pd.DataFrame(rows).T)
 
 
 def shallow():
