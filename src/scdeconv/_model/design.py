@@ -16,8 +16,8 @@ FEW_GENES = 30
 LIKENESS_GENES = 600
 #: Just enough to keep the weight of foreign RNA positive.
 FOREIGN_PRIOR = 0.01
-#: A CD8 state that is this much like a CD4 state, but for the gates, is naive.
-NAIVE_LIKENESS = 0.9
+#: Types that are this much alike are one, and are no rivals for a marker.
+SAME_LIKENESS = 0.95
 #: The most CD4 states that get a CD8 twin. An atlas has many, and few kinds among them.
 MOST_TWINS = 8
 
@@ -69,7 +69,7 @@ def weigh_genes(
     top = best(weights, LIKENESS_GENES, np.arange(len(weights)))
     kin = kinship(cosines(levels[:, top], variance[:, top], weights[top], floor), reference.averaging @ facts.n_cells)
     weights += parameters.type_weight * by_contrast(low - _weighted_median(high, kin.parts), kin.parts)
-    weights += parameters.sibling_weight * by_contrast(low - highest_other(high), kin.parts)
+    weights += parameters.sibling_weight * by_contrast(low - _highest_distinct(high, kin.likeness), kin.parts)
     weights *= trust
     peak, kept = levels.max(axis=0), np.zeros(len(weights))
     chosen = best(weights, parameters.n_genes, np.flatnonzero(peak > 0))
@@ -150,10 +150,15 @@ def _cd8_twins(
     logs, twins = np.log(profiles + 10), profiles[helpers]
     nearest = cytotoxic[[np.argmin((logs[cytotoxic] - logs[helper]) ** 2 @ weights) for helper in helpers]]
     twins[:, roles.cd4 | roles.cd8] = profiles[nearest][:, roles.cd4 | roles.cd8]
-    rows = np.vstack([profiles, twins])
-    likeness = cosines(rows, 0 * rows, weights, parameters.floor)[len(profiles) :, cytotoxic]
-    needed = slice(0 if (likeness > NAIVE_LIKENESS).any() else None)
-    return helpers[needed], nearest[needed], twins[needed]
+    return helpers, nearest, twins
+
+
+def _highest_distinct(rows: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+    """Return, for each entry, the highest in its column among the rows that are not its own in all but name."""
+    first, kind = np.unique((likeness > SAME_LIKENESS).argmax(axis=1), return_inverse=True)
+    if len(first) in (1, len(rows)):
+        return highest_other(rows)
+    return highest_other(np.array([rows[kind == each].max(axis=0) for each in range(len(first))]))[kind]
 
 
 def _weighted_median(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
