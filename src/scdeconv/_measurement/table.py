@@ -200,12 +200,10 @@ def _judge_unit(
     )
     if probes or has_background:
         return "array", has_background
-    if not counted and not of_reads:
-        return "normalised", False
     shared = collapse(pilot, reference.positions, len(reference.var), "sum")
     slope = _length_slope(shared, reference.profiles, np.log(reference.var["bulk_length"].to_numpy()))
-    if not counted:
-        return "counts" if slope > -READS_SLOPE else "normalised", False
+    if not counted:  # counts per million keep their slope, though a brain's TPM have half of it too
+        return "counts" if slope > (-READS_SLOPE if of_reads else 2 * READS_SLOPE) else "normalised", False
     own_unit, other_unit, away = ("counts", "umi", -slope) if of_reads else ("umi", "counts", slope)
     if away > READS_SLOPE:
         lengths = gene_lengths(var.drop(columns="length", errors="ignore"), gene_map=gene_map)
