@@ -44,7 +44,11 @@ def profiles():
     rng, names, priors = np.random.default_rng(0), genes().index, sd.Priors()
     base = pd.Series(rng.lognormal(0, 1.3, len(names)), names)
     base[names.str.match(r"RP[LS]\d")] = 60
-    base[names.intersection([*" ".join(priors.lineages["markers"].drop(_ELSEWHERE)).split(), "CD4", "CD40LG", "CD8A", "CD8B"])] = 0.02
+    base[
+        names.intersection(
+            [*" ".join(priors.lineages["markers"].drop(_ELSEWHERE)).split(), "CD4", "CD40LG", "CD8A", "CD8B"]
+        )
+    ] = 0.02
     free = iter(rng.permutation(names[-N_GENES // 2 :]))
 
     def vary(profile, n_markers, spread, raised=()):

@@ -12,6 +12,7 @@ from anndata import AnnData
 from scipy import sparse
 
 import scdeconv as sd
+from scdeconv._genes import gene_loci
 
 GOLDEN = Path(__file__).parents[1] / "fixtures" / "golden.json"
 SOLID = list(sim.TYPES)
@@ -80,6 +81,24 @@ def test_sums_of_the_references_own_cells_keep_its_sizes_at_any_depth(depth):
     assert shift(sd.get.fractions(bulk)[["Mono"]], TRUTH[["Mono"]]) < 0.015
 
 
+@pytest.mark.filterwarnings("ignore:.*fit poorly")
+def test_the_platform_is_one_answer_for_a_table_and_can_be_given(tpm, log):
+    own = summed(TRUTH, 1e6)
+    assert run(own).uns["fractions"]["platform"] == "same"
+    assert "Platform: taken as the reference's own" in log.text
+    # These samples range from the reference's own platform to well beyond it.
+    spread = np.linspace(0, 1, len(own))[:, None]
+    varied = own * np.exp(spread * np.random.default_rng(0).normal(size=own.shape[1]))
+    for platform, size in (("auto", None), ("same", 1.4), ("other", 2.5)):
+        bulk = run(varied, platform=platform)
+        per_cell = sd.get.fractions(bulk, quantity="rna") / sd.get.fractions(bulk)
+        sizes = per_cell["Mono"] / per_cell["CD4 T"]
+        np.testing.assert_allclose(sizes, size or sizes.iloc[0], rtol=0.15 if size else 1e-9)
+        assert bulk.uns["fractions"]["platform"] == (platform if size else "other")
+    with pytest.raises(ValueError, match="platform"):
+        run(tpm, platform="array")
+
+
 def test_solid_types_have_sizes_even_where_the_reference_is_normalised():
     truth, reference = sim.fractions(SOLID), sim.cells(SOLID)
     means = reference.to_df().groupby(reference.obs["cell_type"], observed=True).mean()
@@ -113,6 +132,16 @@ def test_a_trend_with_gene_length_is_fitted(tpm, clean):
     assert shift(fractions((tpm * np.exp(0.5 * lengths))[kept]), expected) < 0.015
 
 
+def test_nuclei_give_what_cells_do(tpm, clean, log):
+    span = gene_loci(signature().var_names.to_numpy()).traits[:, 1]
+    introns = np.exp(0.6 * np.where(span > 0, span - np.median(span), 0))
+    nuclei = signature().copy()
+    nuclei.X, nuclei.layers["standard_error"] = nuclei.X * introns, nuclei.layers["standard_error"] * introns
+    nuclei.obs["nuclei"] = True
+    assert shift(fractions(tpm, nuclei), clean) < 0.03
+    assert "The reference is of nuclei" in log.text
+
+
 def test_a_shallow_sample_gives_what_a_deep_one_does(tpm, clean):
     shallow = np.random.default_rng(0).poisson(pd.concat([tpm] * 4) / 200).astype(float)
     assert shift(fractions(pd.DataFrame(shallow, columns=tpm.columns).rename(index=str)), clean) < 0.03
@@ -136,6 +165,34 @@ def test_sequencing_that_was_cut_to_its_expressed_genes_is_no_array(tpm, clean):
 def test_a_type_with_few_cells_is_not_halved(tpm, clean):
     few = sd.tl.build_signature(sim.cells(n_cells=[200, 200, 200, 10]))
     assert fractions(tpm, few)["Mono"].mean() / clean["Mono"].mean() == pytest.approx(1, abs=0.08)
+
+
+def test_a_type_does_not_gain_by_having_more_labels(tpm, clean):
+    labels, parts = cells().obs["cell_type"].astype(str), np.random.default_rng(0).integers(8, size=cells().n_obs)
+    split = _with(
+        cells(), cells().X, [f"{k}#{part}" if k == "CD8 T" else k for k, part in zip(labels, parts, strict=True)]
+    )
+    found = fractions(tpm, sd.tl.build_signature(split))
+    assert abs(found.filter(like="CD8").sum(axis=1) - clean["CD8 T"]).mean() < 0.02
+
+
+def test_labels_of_a_few_stray_cells_take_next_to_nothing(tpm):
+    labels = cells().obs["cell_type"].to_numpy(dtype=object)
+    for row in range(0, len(labels), 50):
+        labels[row : row + 1 + row % 4] = f"stray {row}"
+    found = fractions(tpm, sd.tl.build_signature(_with(cells(), cells().X, labels)))
+    assert found.filter(like="stray").sum(axis=1).max() < 0.03
+
+
+def test_usual_shares_part_siblings_that_no_gene_parts(tpm):
+    twins = signature()[[0, 1, 2, 2, 3]].to_df().set_axis(["CD4 T", "CD8 T", "Naive B", "Memory B", "Mono"])
+    reference = sd.io.as_signature(twins.T)
+    reference.obs["abundance"] = [40, 20, 9, 3, 20]
+    bulk = run(tpm, reference)
+    np.testing.assert_allclose(sd.get.fractions(bulk).eval("`Naive B` / `Memory B`"), 3, rtol=0.02)
+    first, second, total = bulk.uns["fractions"]["inseparable"].to_numpy().T
+    assert (list(first), list(second)) == (["Naive B"], ["Memory B"])
+    assert total[0] == pytest.approx(TRUTH["B"].mean(), abs=0.03)
 
 
 def test_naive_cd8_t_cells_are_cd8_though_the_reference_has_none():
@@ -209,6 +266,23 @@ def test_exact_mixtures_of_a_few_genes_are_recovered(n_genes, n_types):
     np.testing.assert_allclose(fractions(truth @ matrix.T, matrix), truth, atol=2e-3)
 
 
+def test_counts_that_a_batch_correction_dented_below_0_are_counts(tpm):
+    reads = sim.reads(tpm)
+    dented = reads.mask(reads == 0, -0.4)
+    assert (dented < 0).any(axis=None)
+    np.testing.assert_allclose(fractions(dented), fractions(reads))
+
+
+def test_a_reference_of_another_organ_is_flagged():
+    organ = signature(tuple(SOLID)).copy()
+    organ.obs["parenchyma"] = organ.obs_names == "Epithelial"
+    assert (sd.get.fit(run(sim.tpm(sim.fractions(SOLID).assign(Epithelial=0.5)), organ))["status"] == "ok").all()
+    with pytest.warns(
+        sd.ScdeconvWarning, match="Sample 's0' has next to none of the working cells.*species and tissue"
+    ):
+        assert sd.get.fit(run(sim.tpm(sim.fractions(SOLID[:-1])), organ))["poor_fit"].all()
+
+
 def test_a_sample_of_a_few_molecules_is_flagged():
     with pytest.warns(sd.ScdeconvWarning, match="few counts"):
         assert sd.get.fit(run(summed(TRUTH, 200)))["poor_fit"].all()
@@ -231,6 +305,14 @@ def test_intervals_cover_the_truth_and_carry_doubt_about_sizes(tpm):
     assert (wider["upper"] - wider["lower"])["B"].mean() > 1.1 * widths["B"].mean()
 
 
+def test_a_rare_type_has_a_narrow_interval_that_reaches_0_where_it_is_absent():
+    truth = TRUTH.assign(B=0.0)
+    for table in (sim.tpm(truth), summed(truth, 1e6)):
+        found = sd.get.fractions(run(table), intervals=True)
+        assert (found["lower"]["B"] == 0).all()
+        assert found["upper"]["B"].max() < 0.04
+
+
 def test_excluded_and_variable_genes_move_nothing(tpm, clean):
     changed = tpm * np.where(sd.Priors().roles(tpm.columns.to_numpy()).fitted, 1, 20)
     np.testing.assert_allclose(fractions(changed), clean, atol=1e-6)
@@ -247,6 +329,11 @@ def test_gene_lists_name_genes_and_not_prefixes():
 def test_a_result_records_its_constants_and_version(tpm):
     record = run(tpm, parameters=sd.Parameters(n_genes=300)).uns["fractions"]
     assert sd.Parameters(**record["parameters"]) == sd.Parameters(n_genes=300)
+    assert record["constants"]["thresholds"]["OTHER_PLATFORM"] < record["scatter"]
+    assert record["constants"]["design"]["FEW_GENES"] == 30
+    priors = sd.Priors(lineages=sd.Priors().lineages.assign(sd=0.5))
+    stored = sd.Priors(**run(tpm, priors=priors).uns["fractions"]["priors"])
+    pd.testing.assert_frame_equal(stored.lineages, priors.lineages)
     assert record["version"] == sd.__version__
     assert record["genes"]["n_used"] <= 304
     with pytest.raises(ValueError, match="floor"):

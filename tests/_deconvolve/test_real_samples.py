@@ -62,6 +62,27 @@ def test_units_scales_and_gene_ids_do_not_matter(shared, signature, cohort):
         fractions(((tpm - tpm.mean()) / tpm.std()).dropna(axis=1), signature())
 
 
+def test_the_log_of_a_small_multiple_is_not_taken_for_linear(signature, cohort):
+    tpm = cohort().to_df()
+    with pytest.raises(ValueError, match="look log-transformed"):
+        fractions(np.log1p(tpm.iloc[:, ::2] / 50), signature())
+    expected = fractions(tpm, signature())
+    np.testing.assert_allclose(fractions(np.log1p(tpm / 100), signature(), scale="log1p"), expected, atol=1e-6)
+    np.testing.assert_allclose(fractions(tpm / 3000, signature()), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+def test_stray_labels_of_a_spleen_take_next_to_nothing(shared, cohort):
+    cells = anndata.read_h5ad(shared / "panel/references/mouse_tabulamuris_leukocytes.h5ad")
+    sd.tl.label_cells(cells, shared / "data/sorted/mca_scmca_894.h5ad", key_added="found")
+    reference = sd.tl.build_signature(cells, groupby="found")
+    spleens = fractions(cohort("petitprez2020"), reference).filter(like="Sp", axis=0)
+    is_stray = reference.obs["n_cells"].to_numpy() <= 6
+    assert is_stray.sum() > 10
+    assert spleens.loc[:, is_stray].sum(axis=1).mean() < 0.05
+    assert spleens.filter(like="B cell").sum(axis=1).mean() == pytest.approx(0.69, abs=0.12)
+
+
 @pytest.mark.parametrize("reference", PBMC)
 def test_read_counts_give_the_fractions_of_their_tpm(shared, signature, cohort, reference):
     bulk = sd.io.read_bulk(shared / "data/bulk/finotello2019_counts.csv.gz")
@@ -126,7 +147,7 @@ def test_a_linear_array_is_known_by_its_background_and_gets_no_false_unknown(sig
 def test_designed_array_mixtures(shared):
     signature = sd.tl.build_signature(shared / "data/sorted/gse19830_pure.h5ad", genes="anova", scale="log2")
     bulk = sd.tl.deconvolve(sd.io.read_bulk(shared / "data/bulk/gse19830.csv.gz"), signature, scale="log2", copy=True)
-    assert sd.tl.evaluate(bulk, sd.io.read_fractions(shared / "data/bulk/gse19830.truth.csv")).rmse < 0.05
+    assert sd.tl.evaluate(bulk, sd.io.read_fractions(shared / "data/bulk/gse19830.truth.csv")).rmse < 0.04
 
 
 @pytest.mark.parametrize(("name", "scale"), [("gse28490_b_cd4_cd8", "log2"), ("dice_60", "log2p1")])
@@ -138,5 +159,5 @@ def test_left_out_pure_samples_reach_the_floor_of_chiu_et_al(shared, name, scale
 def test_held_out_donors_have_less_error_than_with_nu_svr(shared):
     path = shared / "data/references/pbmc_kang_12k_1287genes.h5ad"
     ours, theirs = (sd.tl.cross_validate(path, design="natural", method=method) for method in (None, "nu_svr"))
-    assert ours.rmse < 0.8 * theirs.rmse
+    assert ours.rmse < min(0.025, 0.55 * theirs.rmse)
     assert ours.coverage > 0.8

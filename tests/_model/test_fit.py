@@ -6,10 +6,35 @@ from scipy.optimize import minimize
 
 import scdeconv as sd
 from scdeconv._model import fit as kernel
-from scdeconv._model.objective import Design, loss, noise
+from scdeconv._model.design import Design
 from scdeconv._model.prior import Prior
 from scdeconv._model.profiles import Samples
 from scdeconv._model.uncertainty import bounds, normalise
+
+
+def mixture(design, samples, row, weights):
+    floor = samples.floor[row] + samples.one_count[row] * samples.count_scale / 2
+    return weights @ design.profiles + samples.background[row] + floor, samples.values[row] + floor
+
+
+def noise(design, samples, row, weights, variance, parameters):
+    """Return n, v and A for each gene, and the pull."""
+    fitted, _ = mixture(design, samples, row, weights)
+    counting = (weights @ design.profiles) * samples.one_count[row] * samples.count_scale / fitted**2
+    total = variance + (weights**2 @ design.variance) / fitted**2 + counting
+    weight = design.gene_weight * total / (total + (design.gene_weight - 1) * counting)
+    return counting, total, weight, min(1, variance / parameters.usual_variance)
+
+
+def loss(design, samples, row, weights, held, parameters):
+    (fitted, observed), (counting, variance, gene_weight, pull) = mixture(design, samples, row, weights), held
+    skew, dof, prior = parameters.skew, parameters.degrees_of_freedom, design.prior
+    residual = np.log(observed / fitted) + (1 - 3 * skew) * counting / 2
+    error = np.expm1(skew * residual) / skew if skew else residual
+    misfit = np.nansum(gene_weight * (dof + 1) / 2 * np.log1p(error**2 / (dof * variance)))
+    groups = np.bincount(prior.group, weights)
+    tree = prior.within @ np.log(weights / groups[prior.group]) + prior.between @ np.log(groups / groups.sum())
+    return misfit - pull * (tree - prior.penalty @ weights)
 
 
 def problem(seed, *, depth=None, background=0.0, missing=0.0):

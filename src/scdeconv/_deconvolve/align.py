@@ -36,7 +36,7 @@ from scdeconv._signature import CHOSEN
 
 MOST_STATES = 1000
 #: A sample's trend with the genes' traits is read from so many evenly expressed genes. Traits count up to so many SDs.
-TREND_GENES, MOST_TRAIT = 2000, 3.0
+TREND_GENES, MOST_TRAIT = 2000, 2.5
 #: A type of a reference that does not say has this many cells, which is enough.
 ASSUMED_CELLS = 1000
 _VALUES_IN_A_BLOCK, _SAMPLES_IN_A_BLOCK = 1_000_000, 64
@@ -271,9 +271,13 @@ def _standardise(traits: np.ndarray, even: np.ndarray, typical: np.ndarray) -> n
     known = np.isfinite(traits)
     if (known[even].sum(axis=0) < 2).all():
         return np.zeros_like(traits)
-    weights = known * np.minimum(typical, np.quantile(typical, 0.99))[:, None] + 1e-300
+    weights = known * _capped(typical)[:, None] + 1e-300
     centred = np.where(known, traits - np.average(np.nan_to_num(traits), weights=weights, axis=0), 0)
     return np.clip(centred / (centred[even].std(axis=0) + 1e-9), -MOST_TRAIT, MOST_TRAIT)
+
+
+def _capped(profile: np.ndarray) -> np.ndarray:
+    return np.minimum(profile, np.quantile(profile, 0.99))
 
 
 def _normalise(
@@ -293,6 +297,8 @@ def _normalise(
     traits = states.traits[even] * (typical[even] / (typical[even] + options.parameters.floor))[:, None]  # as damped
     traits -= traits.mean(axis=0)
     regression = traits @ np.linalg.inv(traits.T @ traits + np.eye(3)) * has_trend
+    some = np.argsort(typical, kind="stable")[::-8]
+    some_traits, some_rna = states.traits[some].T, _capped(typical)[some] / _capped(typical)[some].sum()
 
     @np.errstate(invalid="ignore", over="ignore")  # a faulty sample may hold anything
     def read(block: slice) -> tuple[np.ndarray, ...]:
@@ -311,6 +317,7 @@ def _normalise(
         floor = options.parameters.floor + (count * factor)[:, None]
         ratios = np.nan_to_num(np.log((own[:, even] * factor[:, None] + floor) / (typical[even] + floor)))
         trend = np.clip(ratios - ratios.mean(axis=1, keepdims=True), -2, 2) @ regression
+        factor *= np.exp(trend @ some_traits) @ some_rna  # as the trend has moved the total too
         return faults, factor, level, count, total, trend
 
     return _in_blocks(read, len(rows), len(alignment.positions), options.n_jobs, "Reading samples")

@@ -61,9 +61,7 @@ def to_cells(table: Table, fitted: Weights) -> Fractions:
     def convert(block: slice) -> tuple[np.ndarray, ...]:
         weights, covariance = fitted.weights[block], None
         if fitted.covariance is not None:
-            covariance = fitted.covariance[block] + fitted.mismatch[block, None, None] * leakage(
-                weights, likeness, table.parameters
-            )
+            covariance = fitted.covariance[block] + leakage(weights, likeness, fitted.mismatch[block], table.parameters)
             covariance += _outer(weights) * (
                 (members * fitted.shared_variance[block, None, : members.shape[1]]) @ members.T
             )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from scdeconv._deconvolve.align import Table
 from scdeconv._deconvolve.papers import fit_values
+from scdeconv._deconvolve.shared import MARKER
 from scdeconv._deconvolve.weights import Weights
 from scdeconv._model.design import build_design
 from scdeconv._model.uncertainty import fit_covariance, profile_error
@@ -27,7 +29,7 @@ class Estimator:
 
 
 def fit_robust(table: Table, is_malignant: np.ndarray | None = None) -> Weights:
-    """Minimise the loss of `_model/objective.py` for each sample. Tumours have a mask of their own states."""
+    """Minimise the loss of `_model/fit.py` for each sample. Tumours have a mask of their own states."""
     from scdeconv._model.fit import fit  # loads numba
 
     states, parameters = table.states, table.parameters
@@ -56,13 +58,17 @@ def fit_robust(table: Table, is_malignant: np.ndarray | None = None) -> Weights:
     shared_error = np.where(
         np.append(reference.averaging @ is_solid > 0.5, True), parameters.tissue_error, parameters.shared_error
     )
+    coverage = table.shared.types.layers[MARKER].sum(axis=1)[pd.unique(states.obs["profile"].to_numpy())]
+    lost_markers = np.append(parameters.marker_error * (1 - coverage), 0) ** 2
     explained = weights[:, :-1].sum(axis=1)
     # Weights sum to the explained share of a sample only on a whole, sequenced transcriptome.
     is_share = states.is_whole and not table.measurement.has_background
     return Weights(
         weights,
         covariance,
-        shared_variance=shared_error**2 * mismatch[:, None] + parameters.shared_profile_variance * profile_variance,
+        shared_variance=shared_error**2 * mismatch[:, None]
+        + parameters.shared_profile_variance * profile_variance
+        + lost_markers,
         mismatch=mismatch,
         mixture=weights[:, :-1] / explained[:, None],
         explained=explained if is_share else np.ones(len(weights)),

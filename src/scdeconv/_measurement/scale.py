@@ -11,7 +11,9 @@ from scdeconv._measurement.thresholds import (
     FEW_ROWS,
     FEW_VALUES,
     LARGEST_LOG,
+    LEAST_PEAK,
     LONG_TAIL,
+    PEAK_RANK,
     ROWS_INSPECTED,
     SHORT_TAIL,
     WHOLE_TRANSCRIPTOME,
@@ -44,8 +46,10 @@ def resolve_scale(values: Any, declared: str = "auto", *, what: str, log1p: Mapp
         _check_declared(declared, found or (recorded if declared != "linear" else None), positives, least, most, what)
         found = declared
     elif not (found := found or recorded):
-        tail = _median_tail(positives)
-        if least < 0 or not (tail > LONG_TAIL or most <= 1):
+        # The log of 1 + a small multiple is linear in most genes, and shows only in the strongest.
+        peaks = [row[-1] / row[-PEAK_RANK] for row in positives if len(row) >= WHOLE_TRANSCRIPTOME]
+        has_tail = _median_tail(positives) > LONG_TAIL and np.median(peaks or [np.inf]) > LEAST_PEAK
+        if least < 0 or not (has_tail or most <= 1):
             raise InputError(
                 f"The values of {what} look log-transformed ({least:.3g} to {most:.3g}), in a base that they do not "
                 f"show. Pass {_LOG_CHOICES}; or scale='linear' if they are not logs."

@@ -15,6 +15,8 @@ FEW_VALUES, ENOUGH_VALUES = 50, 200
 LARGEST_LOG = 32
 #: A tail is the maximum over the 90th percentile: 2 to 4 for real logs, and 10 to 1,000 for real linear values.
 SHORT_TAIL, LONG_TAIL = 5, 9
+#: A whole transcriptome's maximum is 25 or more times its gene of this rank, and about 4 times in ln(1 + TPM / 100).
+PEAK_RANK, LEAST_PEAK = 300, 7
 
 # An array's background.
 #: Its silent probes are at least this share of the mean. The least values of sequencing are far lower.

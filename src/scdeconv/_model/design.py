@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scdeconv._model.markers import MARKER_LEVEL, highest_other
-from scdeconv._model.objective import Design
 from scdeconv._model.parameters import Parameters
 from scdeconv._model.prior import Kinship, Prior, cosines, kinship, share_out, stray_penalty
 from scdeconv._model.profiles import GeneRoles, StateProfiles, best
@@ -20,6 +19,15 @@ FOREIGN_PRIOR = 0.01
 SAME_LIKENESS = 0.95
 #: The most CD4 states that get a CD8 twin. An atlas has many, and few kinds among them.
 MOST_TWINS = 8
+
+
+class Design(NamedTuple):
+    """What `fit.py` calls P, V and a, and the prior. Genes are on the last axis."""
+
+    profiles: np.ndarray
+    variance: np.ndarray
+    gene_weight: np.ndarray
+    prior: Prior
 
 
 class StateFacts(NamedTuple):
@@ -162,7 +170,7 @@ def _highest_distinct(rows: np.ndarray, likeness: np.ndarray) -> np.ndarray:
 
 
 def _weighted_median(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each column's median, with the rows counted in proportion to `weights`, to within a twelfth."""
-    counts = np.diff(np.rint(np.append(0, weights.cumsum()) * max(len(rows), 13) / weights.sum())).astype(int)
-    repeated = np.ascontiguousarray(np.repeat(rows, counts, axis=0).T)
-    return np.sort(repeated, axis=1)[:, (repeated.shape[1] - 1) // 2]
+    """Return each column's lower median, with the rows counted in proportion to `weights`."""
+    order = np.argsort(np.ascontiguousarray(rows.T), axis=1)
+    middle = (weights.astype(np.float32)[order].cumsum(axis=1) < 0.4999 * weights.sum()).sum(axis=1)
+    return rows[order[np.arange(len(order)), middle], np.arange(len(order))]

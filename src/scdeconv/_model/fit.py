@@ -1,4 +1,22 @@
-"""The kernel of the default method: Gauss-Newton steps on the loss in `objective.py`."""
+r"""The kernel of the default method: Gauss-Newton steps on its loss.
+
+For a sample y, profiles P with variances V, gene weights a, and weights w > 0 whose groups sum to W:
+
+    signal     m_g = sum_j w_j P_jg
+    fit        mu_g = m_g + background + c_g,              c_g = floor + u_g / 2, with u_g one count
+    counting   n_g = m_g u_g / mu_g^2
+    residual   r_g = log((y_g + c_g) / mu_g) + (1 - 3 skew) n_g / 2     which undoes the log's bias at few counts
+    error      e_g = (exp(skew r_g) - 1) / skew
+    variance   v_g = sigma^2 + sum_j w_j^2 V_jg / mu_g^2 + n_g
+    weight     A_g = a_g v_g / (v_g + (a_g - 1) n_g)                     as a_g speaks of all but counting noise
+
+    loss = sum_g A_g (dof + 1) / 2 log(1 + e_g^2 / (dof v_g))
+           - pull (sum_j within_j log(w_j / W_group(j)) + sum_k between_k log(W_k / sum w) - sum_j penalty_j w_j)
+
+The noise (n, v, A, sigma and pull) is re-estimated as the fit goes, and held fixed in each step. So the answer
+minimises the loss under its own noise. pull = min(1, sigma^2 / usual variance) lets the prior vanish as a fit
+becomes exact.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,7 +25,7 @@ import numpy as np
 
 from scdeconv._core.dense import combine, factorise, multiply, substitute, weighted_gram
 from scdeconv._core.jit import kernel
-from scdeconv._model.objective import Design
+from scdeconv._model.design import Design
 from scdeconv._model.parameters import Parameters
 from scdeconv._model.profiles import Samples, best
 

@@ -36,7 +36,7 @@ class Parameters:
     """
 
     #: Below this level, leakage and annotation differ more between protocols than cell types do.
-    floor: float = 7.0
+    floor: float = 6.0
     #: An array's signal is compressed until it is many times the background, so this many are added to the floor.
     array_floor: float = 12.0
     #: The most genes that are fitted. The rest would add time and next to no weight.
@@ -48,7 +48,7 @@ class Parameters:
     #: The weight of each type's contrast to the median type, against 1 for the range over all types.
     type_weight: float = 0.3
     #: The same for its contrast to the next highest type, which tells siblings apart.
-    sibling_weight: float = 0.1
+    sibling_weight: float = 0.08
     #: The added weight of each CD4 and CD8 gene. Other differences between kinds of T cell are states.
     gate_weight: float = 0.006
     #: Counts taken off a profile where it stands out, since genes are chosen where chance ran high.
@@ -88,7 +88,7 @@ class Parameters:
     own_contrast_power: float = 2.0
     own_variance: float = 0.03
     #: How far a reference's UMIs per cell are from RNA per cell, as another platform sees it.
-    content_sd: float = 0.5
+    content_sd: float = 0.35
 
     #: The share of a sample that a complete reference explains on another platform, where some markers are lost.
     usually_explained: float = 0.95
@@ -99,14 +99,18 @@ class Parameters:
     information: float = 9.0
     #: The SD of an error that all the markers of a type share on another platform, which no residual can show: for a
     #: leukocyte, and for a cell of solid tissue, which changes more with its site and with dissociation.
-    shared_error: float = 0.15
+    shared_error: float = 0.13
     tissue_error: float = 0.4
+    #: The same for a type that has none of its markers in the bulk.
+    marker_error: float = 0.4
     #: The part of a profile's own variance that its markers share, as they come from the same cells or studies.
     shared_profile_variance: float = 0.5
     #: The SD of what two states that are wholly alike lose to each other, as a share of their sum.
     exchange: float = 0.095
     #: The SD of what a state gains from, or loses to, all others, over the root of its share.
     spillover: float = 0.1
+    #: The SD of the share that the prior spreads over all states, as it never lets one be 0.
+    smear: float = 0.015
     #: Intervals are normal in the logit of the fractions plus this much, so that those of rare types can reach 0.
     interval_offset: float = 0.5
 

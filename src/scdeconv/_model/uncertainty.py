@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scdeconv._messages import InputError
-from scdeconv._model.objective import Design
+from scdeconv._model.design import Design
 from scdeconv._model.parameters import Parameters
 
 #: The SD of the log of RNA per cell: among one type's cells, between donors, and among types of unknown lineage.
@@ -82,7 +82,7 @@ def profile_error(design: Design, n_states: int) -> np.ndarray:
     return np.average(np.minimum(design.variance[:n_states] / (profiles**2 + 1e-9), 1), weights=evidence, axis=1)
 
 
-def leakage(weights: np.ndarray, likeness: np.ndarray, parameters: Parameters) -> np.ndarray:
+def leakage(weights: np.ndarray, likeness: np.ndarray, mismatch: np.ndarray, parameters: Parameters) -> np.ndarray:
     """Return the covariance of what states are mistaken for each other on another platform.
 
     Most passes between states that are alike, and leaves their sum as it is. So a rare type that is like no abundant
@@ -91,7 +91,8 @@ def leakage(weights: np.ndarray, likeness: np.ndarray, parameters: Parameters) -
     covariance = -((parameters.exchange * likeness**2 * (weights[:, :, None] + weights[:, None])) ** 2)
     spillover = parameters.spillover**2 * weights * weights.sum(axis=1, keepdims=True)
     np.einsum("sii->si", covariance)[:] += spillover - covariance.sum(axis=2)
-    return covariance
+    smear = parameters.smear * (weights.mean(axis=1, keepdims=True) - weights)
+    return mismatch[:, None, None] * covariance + smear[:, :, None] * smear[:, None]
 
 
 def normalise(amounts: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
-"""Signatures and results that the first release wrote still open, and work in every call."""
+"""Signatures and results that each release wrote still open, and work in every call."""
 
 import runpy
 import tarfile
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,22 +14,22 @@ from matplotlib.figure import Figure
 
 import scdeconv as sd
 
-FOLDER = Path(__file__).parent / "fixtures" / "format1"
+FOLDER = Path(__file__).parent / "fixtures"
 SIGNATURES = ["cells.h5ad", "tissues.h5ad", "arrays.h5ad", "supplied.h5ad", "calibrated.h5ad", "text.tsv"]
 RESULTS = ["cells", "tissues", "arrays", "nu_svr", "calibrated", "unknown", "failed"]
 FIT = ["correlation", "rmse", "n_genes", "p_value", "unknown"]
 
-simulated = SimpleNamespace(**runpy.run_path(str(FOLDER / "write.py")))
+simulated = SimpleNamespace(**runpy.run_path(str(FOLDER / "format1/write.py")))
 every_result = pytest.mark.parametrize("name", RESULTS)
 every_signature = pytest.mark.parametrize("name", SIGNATURES)
 # Whether today's method doubts a fit of a few hundred genes is not at stake here.
 pytestmark = pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
 
 
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format1")
-    with tarfile.open(FOLDER / "files.tar.xz") as archive:
+@pytest.fixture(scope="module", params=["format1", "format2"])
+def files(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    with tarfile.open(FOLDER / request.param / "files.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 
@@ -36,8 +37,8 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def result(files):
     """Return a fresh copy of a result by its name."""
-    opened = {name: anndata.read_h5ad(files / f"result_{name}.h5ad") for name in RESULTS}
-    return lambda name: opened[name].copy()
+    opened = cache(lambda name: anndata.read_h5ad(files / f"result_{name}.h5ad"))
+    return lambda name: opened(name).copy()
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_the_fit_comes_back_as_written(files, result, name):
     for column in ("status", "tissue", "unexplained_genes"):
         assert list(fit[column]) == list(written[column].fillna(""))
     assert list(fit["failed"]) == list(written["status"].str.startswith("failed"))
-    assert list(fit["poor_fit"]) == list(written["status"].str.startswith("poor fit"))
+    assert list(fit["poor_fit"]) == list(~written["status"].str.match("ok|failed"))
 
 
 def test_the_files_hold_a_failed_sample_and_a_poor_fit(result):
@@ -204,6 +205,34 @@ def test_a_signature_is_drawn_and_saved_again(files, name, tmp_path):
     assert sd.pl.sources(signature, ax=ax()).has_data()
     sd.io.write_signature(signature, tmp_path / "again.h5ad")
     np.testing.assert_array_equal(sd.io.read_signature(tmp_path / "again.h5ad").X, signature.X)
+
+
+@pytest.mark.parametrize("files", ["format2"], indirect=True)
+@pytest.mark.parametrize("name", ["states", "tumour", "spots"])
+def test_states_tumours_and_spots_come_back_as_written(files, result, name, tmp_path):
+    stored = result(name)
+    for quantity in ("cells", "rna"):
+        test_fractions_and_intervals_come_back_as_written(files, result, name, quantity)
+    written, fit = pd.read_csv(files / f"fit_{name}.csv", index_col=0).select_dtypes("number"), sd.get.fit(stored)
+    numbers = written.columns.difference(["unexplained_genes", "missing_lineages", "missing_markers"])
+    np.testing.assert_allclose(fit[numbers].astype(float), written[numbers], atol=1e-6)
+    states = sd.get.fractions(stored, level="state", intervals=True)["estimate"]
+    np.testing.assert_allclose(states, pd.read_csv(files / f"states_{name}.csv", index_col=0), atol=1e-6)
+    sd.report.write(stored, tmp_path / "report.html")
+    assert "CD14+ Mono" in (tmp_path / "report.html").read_text("utf-8")
+    if name == "spots":
+        assert sd.pl.spots(stored, ax=ax()).has_data()
+    else:
+        assert sd.tl.compare(stored, "arm", level="state")["p_value"].notna().any()
+        assert np.nansum(sd.tl.cell_type_expression(stored).layers["T"]) > 0
+
+
+@pytest.mark.parametrize("files", ["format2"], indirect=True)
+@pytest.mark.parametrize("name", ["states", "combined"])
+def test_a_signature_keeps_its_states(files, genes, name):
+    bulk = sd.tl.deconvolve(simulated.simulate_bulk(genes), files / f"signature_{name}.h5ad", copy=True)
+    assert error_of(bulk) < 0.05
+    assert sd.get.fractions(bulk, level="state", intervals=True)["upper"][["T a", "T b"]].notna().all(axis=None)
 
 
 def test_what_a_signature_recorded_is_kept(files, result):
