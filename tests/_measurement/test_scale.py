@@ -142,7 +142,7 @@ def test_real_arrays_are_told_from_sequencing(shared):
 
 def test_negative_linear_values_and_unknown_scales_are_refused():
     with pytest.raises(InputError, match="negative"):
-        judge(np.where(COUNTS == 9, -1, TPM))
+        judge(np.where(COUNTS == 9, -2, TPM))
     with pytest.raises(InputError, match="not known"):
         judge(TPM, "log10")
 

@@ -257,8 +257,9 @@ def _state_facts(
     columns = obs.reindex(columns=["n_cells", "n_references", "abundance", "state_abundance"]).to_numpy(dtype=float)
     n_cells, support, abundance, own_abundance = columns.T
     n_cells = np.bincount(type_of, np.nan_to_num(n_cells))[type_of]
-    # A table of means has a row or a few for each type, which are not cells.
-    n_cells = np.where((n_cells > 0) & are_of_cells & (n_cells.max() > 10), n_cells, ASSUMED_CELLS)
+    # A table of means has a row or a few for each type, which are not cells; and a borrowed profile has other cells.
+    is_counted = (n_cells > 0) & (obs["source"].to_numpy(dtype=object) == obs["tissue"].to_numpy(dtype=object))
+    n_cells = np.where(is_counted & are_of_cells & (n_cells.max() > 10), n_cells, ASSUMED_CELLS)
     group = pd.factorize(np.where(lineages == NO_LINEAGE, type_of, lineages))[0]
     own_abundance = np.nan_to_num(own_abundance, nan=1)
     abundance = abundance * own_abundance / np.bincount(type_of, own_abundance)[type_of]

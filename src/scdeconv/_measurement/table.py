@@ -257,8 +257,9 @@ def _scatter(pilot: np.ndarray, reference: Yardstick, length_power: int, *, has_
     trust = present * undamped / (0.1 + counting) ** 2 + 1e-300
     residuals = np.log((observed + base) / (fitted + base))
     residuals -= np.average(residuals, weights=trust, axis=1, keepdims=True)
-    # The cap keeps a few genes that differ between donors from passing for another platform.
-    excess = np.minimum(residuals**2, 0.5 * undamped + 9 * counting) - counting
+    # Where noise swamps the genes, taking it off would leave nothing, on any platform. Their whole scatter then counts.
     if np.median(np.vecdot(trust, undamped)) * 0.1**2 < LEAST_SCATTER_GENES:
-        return np.nan
+        excess = residuals**2
+    else:  # the cap keeps a few genes that differ between donors from passing for another platform
+        excess = np.minimum(residuals**2, 0.5 * undamped + 9 * counting) - counting
     return float(np.median(np.sqrt(np.maximum(np.vecdot(trust, excess), 0) / (np.vecdot(trust, undamped) + 1e-300))))

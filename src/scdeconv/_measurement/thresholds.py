@@ -33,7 +33,7 @@ ARRAY_POWER = 1.1
 #: That is taken over so many genes, with levels under so many per million, or so many times an array's
 #: background, damped.
 SCATTER_GENES, SCATTER_FLOOR, SCATTER_BACKGROUNDS = 300, 7.0, 12.0
-#: With less than this many well measured genes' worth it cannot be told, and another platform is assumed.
+#: With less than this many well measured genes' worth the counting noise is not taken off.
 LEAST_SCATTER_GENES = 5
 #: It is 0.05 to 0.35 within one experiment, and 0.42 to 0.7 between two.
 OTHER_PLATFORM = 0.38

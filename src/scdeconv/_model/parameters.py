@@ -99,7 +99,7 @@ class Parameters:
     information: float = 9.0
     #: The SD of an error that all the markers of a type share on another platform, which no residual can show: for a
     #: leukocyte, and for a cell of solid tissue, which changes more with its site and with dissociation.
-    shared_error: float = 0.13
+    shared_error: float = 0.15
     tissue_error: float = 0.4
     #: The same for a type that has none of its markers in the bulk.
     marker_error: float = 0.4
@@ -108,7 +108,7 @@ class Parameters:
     #: The SD of what two states that are wholly alike lose to each other, as a share of their sum.
     exchange: float = 0.095
     #: The SD of what a state gains from, or loses to, all others, over the root of its share.
-    spillover: float = 0.1
+    spillover: float = 0.102
     #: The SD of the share that the prior spreads over all states, as it never lets one be 0.
     smear: float = 0.015
     #: Intervals are normal in the logit of the fractions plus this much, so that those of rare types can reach 0.
