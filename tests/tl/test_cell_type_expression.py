@@ -136,6 +136,17 @@ def test_real_breast_tumours_keep_the_genes_that_define_their_subtypes(shared):
     assert esr1["BRCA.LumA"] > 30 * esr1["BRCA.Basal"]
 
 
+def test_states_make_up_their_type_whether_or_not_the_result_has_their_profiles(cells, bulk):
+    cells = cells.copy()
+    cells.obs["cell_state"] = cells.obs["cell_type"].astype(str) + np.where(np.arange(cells.n_obs) % 2, " a", " b")
+    sd.tl.deconvolve(bulk, sd.tl.build_signature(cells, state_key="cell_state"))
+    older = bulk.copy()
+    del older.uns["fractions"]["signature"].uns["states"], older.uns["fractions"]["signature"].varm["states"]
+    for result in bulk, older:
+        shares = stacked(cell_type_expression(result)).sum(axis=2).T / bulk.X.sum(axis=1, keepdims=True)
+        np.testing.assert_allclose(shares, sd.get.fractions(bulk, quantity="rna"), atol=0.02)
+
+
 def test_a_group_without_samples_is_nan(bulk):
     bulk.obs["group"] = pd.Categorical(bulk.obs["group"], ["none", "a", "b"])
     result = cell_type_expression(sd.tl.deconvolve(bulk, copy=True), groupby="group")

@@ -55,8 +55,8 @@ def compare_genes(cohort: Cohort, design: Design, types: pd.Index, genes: pd.Ind
     means = values.mean(axis=0)
     counts = one_count(values, means)
     means[incomplete[gaps.mean(axis=0) > _MOST_GAPS]] = 0
-    n_well_counted = np.count_nonzero(means > _GUIDE_COUNTS * np.quantile(counts, 0.9))
-    guides = guide_genes(means, np.clip(n_well_counted, _FEWEST_GUIDES, _MOST_GUIDES))
+    n_well_counted = int((means > _GUIDE_COUNTS * np.quantile(counts, 0.9)).sum())
+    guides = guide_genes(means, min(max(n_well_counted, _FEWEST_GUIDES), _MOST_GUIDES))
     is_measured, verdicts = means > counts.mean(), adjustments.Verdicts()
 
     if adjust and cohort.own_levels is None:
@@ -96,23 +96,31 @@ def compare_genes(cohort: Cohort, design: Design, types: pd.Index, genes: pd.Ind
     tested = can_tell & has_part & np.isfinite(p_values)[:, None]
     to_log2 = np.log(2) * np.array([coefficient.unit for coefficient in design.tested])[:, None, None]
     numbers = {"expression": levels, "log2_fold_change": fold / to_log2}
-    terms, bulk_fdr = np.array([each.term for each in design.tested]), np.empty(p_values.shape)
-    for term in set(terms):
-        bulk_fdr[terms == term] = false_discovery_rate(p_values[terms == term])
-    # A hit is wrong if the gene did not change, or else if it changed only in other types.
-    numbers |= {
-        name: elsewhere + (1 - elsewhere) * p[:, None] for name, p in (("p_value", p_values), ("fdr", bulk_fdr))
-    }
+    bulk_fdr = _fdr_by_term(p_values, design)
+    for name, unchanged in ("p_value", p_values), ("fdr", bulk_fdr):
+        # A hit is wrong if the gene changed only in other types, or else if it did not change.
+        numbers[name] = elsewhere + (1 - elsewhere) * unchanged[:, None]
     numbers = {name: np.where(tested, table, np.nan) for name, table in numbers.items()}
     numbers["bulk_log2_fold_change"] = np.where(np.isnan(p_values), np.nan, bulk_fold)[:, None] / to_log2
-    if (untested := ~tested.any(axis=2)).any():
-        design.notes.append(
-            f"These types are too rare or cannot be told from the others{' in some terms' * (len(terms) > 1)}, and are "
-            f"NaN: {listed(types[untested.any(axis=0)])}. Sum similar types with groups=."
-        )
-        if untested.all():
-            warn(design.notes[-1])
+    _note_untested(~tested.any(axis=2), design, types)
     return _long_table(numbers | {"bulk_fdr": bulk_fdr[:, None]}, design, types, genes)
+
+
+def _fdr_by_term(p_values: np.ndarray, design: Design) -> np.ndarray:
+    terms, adjusted = np.array([each.term for each in design.tested]), np.empty(p_values.shape)
+    for term in set(terms):
+        adjusted[terms == term] = false_discovery_rate(p_values[terms == term])
+    return adjusted
+
+
+def _note_untested(untested: np.ndarray, design: Design, types: pd.Index) -> None:
+    if untested.any():
+        design.notes.append(
+            f"These types are too rare or cannot be told from the others{' in some terms' * (len(untested) > 1)}, and "
+            f"are NaN: {listed(types[untested.any(axis=0)])}. Sum similar types with groups=."
+        )
+    if untested.all():
+        warn(design.notes[-1])
 
 
 def _long_table(numbers: dict[str, np.ndarray], design: Design, types: pd.Index, genes: pd.Index) -> pd.DataFrame:
@@ -122,7 +130,8 @@ def _long_table(numbers: dict[str, np.ndarray], design: Design, types: pd.Index,
     axes |= {name: ([getattr(each, name) for each in design.tested], 0) for name in ("term", "group", "reference")}
     for name, (labels, axis) in axes.items():
         codes, categories = pd.factorize(pd.Index(labels))
-        columns[name] = pd.Categorical.from_codes(codes[np.indices(shape, np.int32)[axis].ravel()], categories)
+        along_axis = codes.astype(np.int32)[np.indices(shape, sparse=True)[axis]]
+        columns[name] = pd.Categorical.from_codes(np.broadcast_to(along_axis, shape).ravel(), categories)
     return pd.DataFrame(
         columns | {name: np.broadcast_to(each, shape).astype(float).ravel() for name, each in numbers.items()}
     )

@@ -15,7 +15,7 @@ from scdeconv._expression.levels import TypeProfiles
 from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
-from scdeconv._signature import components
+from scdeconv._signature import STATES, components
 from scdeconv._validation.measured import is_deconvolved, read_shares
 
 MOST_VALUES = 2_000_000_000
@@ -91,25 +91,29 @@ class Mixtures:
 
     def states(self, rows: np.ndarray, members: pd.DataFrame) -> States:
         """Return the states of these samples, where the types are the columns of labels x types."""
-        shares, malignant = self.shares.iloc[rows].fillna(0), [_slots.UNKNOWN]
-        labels, profiles = shares.columns, np.full((shares.shape[1], self.bulk.n_vars), np.nan)
-        if self.alignment:
-            states, positions = components(self.alignment.signature), self.alignment.positions
-            fit, obs = self.bulk.obsm[self.key + _slots.FIT].iloc[rows], states.obs.astype(str)
-            known = rna_profiles(states) * relative_lengths(states.var) ** -float(fit["length_power"].iloc[0])
-            by_state = load_shares(self.bulk, self.key, "rna", states=True).iloc[rows]
-            names = obs["state"].where(obs["state"].isin(by_state.columns), obs["cell_type"] + ": " + obs["state"])
-            in_tissue = fit["tissue"].to_numpy(dtype=str)[:, None] == obs["tissue"].to_numpy(dtype=str)
-            by_state, unprofiled = by_state.reindex(columns=names).fillna(0) * in_tissue, ~labels.isin(obs["cell_type"])
-            profiles = np.vstack([np.where(positions >= 0, known[:, positions], np.nan), profiles[unprofiled]])
-            shares = np.hstack([by_state, shares.loc[:, unprofiled]])
-            labels = [*obs["cell_type"], *labels[unprofiled]]
-            malignant += list(self.bulk.uns[self.key].get("malignant", []))
-        in_type, by_state = members.loc[labels].to_numpy(), np.asarray(shares).clip(1e-8)
-        amounts = by_state.mean(axis=0)
-        means = np.array([np.average(profiles[own > 0], 0, amounts[own > 0]) for own in in_type.T])
+        labels, profiles, shares = self._profiled_states(rows)
+        unprofiled = self.shares.iloc[rows].drop(columns=labels)
+        profiles = np.vstack([profiles, np.full((unprofiled.shape[1], self.bulk.n_vars), np.nan)])
+        shares = np.nan_to_num(np.hstack([shares, unprofiled])).clip(1e-8)
+        in_type = members.loc[[*labels, *unprofiled]].to_numpy()
+        means = [np.average(profiles[own], axis=0, weights=shares[:, own].mean(axis=0)) for own in in_type.T > 0]
+        malignant = [*self.bulk.uns[self.key].get("malignant", []), _slots.UNKNOWN] if self.alignment else []
         is_malignant = members.index.isin(malignant) @ members.to_numpy() > 0
-        return States(profiles, by_state, in_type, TypeProfiles(means, is_malignant))
+        return States(profiles, shares, in_type, TypeProfiles(np.array(means), is_malignant))
+
+    def _profiled_states(self, rows: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """Return the type of each of the reference's states, their profiles in the bulk's unit, and their shares."""
+        if self.alignment is None:
+            return [], np.empty((0, self.bulk.n_vars)), np.empty((len(rows), 0))
+        signature, positions = self.alignment.signature, self.alignment.positions
+        states, fit = components(signature), self.bulk.obsm[self.key + _slots.FIT].iloc[rows]
+        profiles = rna_profiles(states) * relative_lengths(states.var) ** -float(fit["length_power"].iloc[0])
+        # A result of format 2 has the shares of its states, but not their profiles.
+        shares, obs = load_shares(self.bulk, self.key, "rna", states=STATES in signature.uns), states.obs.astype(str)
+        names = obs["state"].where(obs["state"].isin(shares.columns), obs["cell_type"] + ": " + obs["state"])
+        in_tissue = fit["tissue"].to_numpy(dtype=str)[:, None] == obs["tissue"].to_numpy(dtype=str)
+        shares = shares.iloc[rows].reindex(columns=names).to_numpy() * in_tissue
+        return list(obs["cell_type"]), np.where(positions >= 0, profiles[:, positions], np.nan), shares
 
 
 def fill_gaps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

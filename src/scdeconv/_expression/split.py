@@ -102,10 +102,8 @@ def _split_genes(
     parts = np.empty((len(model.levels), n_samples, levels.shape[1]), np.float32)
     for part, own in zip(parts, states.members.T > 0, strict=True):
         np.dot(shares[:, own], levels[own], out=part)
-    some, is_malignant = (
-        slice(None, None, -(-n_samples // _SAMPLES_FOR_RELIABILITY)),
-        states.types.is_malignant[:, None],
-    )
+    some = slice(None, None, n_samples // _SAMPLES_FOR_RELIABILITY + 1)
+    is_malignant = states.types.is_malignant[:, None]
     values, before, expected = np.ascontiguousarray(values[:, genes]), parts[:, some].copy(), parts.sum(axis=0)
 
     fitted = _follow_patterns(values, expected, model.patterns)
