@@ -9,12 +9,6 @@ from scipy import sparse
 from scdeconv._model.spots import Mixture, even_shares, improve_shares
 from scdeconv._model.spots_parameters import SpotParameters
 
-_FIRST_STEPS, _ROUNDS, _STEPS = 30, 18, 4
-# A type's own profile moves only in the last rounds, when the factors hold all that the types have in common.
-_PROFILE_ROUNDS = 4
-# A type's share and its markers' factors make up for each other, so plain EM would need many more rounds.
-_MOMENTUM = 0.7
-
 
 class Learnt(NamedTuple):
     """What a slide has taught."""
@@ -38,22 +32,23 @@ def learn_mixture(
     """Fit the spots, move the factors and profiles to the counts that each component then gets, and repeat."""
     mixture, totals = Mixture(profiles, weights, type_of, even_shares(type_of, parameters)), counts @ weights
     shares, n_counts = np.tile(mixture.usual, (len(totals), 1)), counts.data.sum()
-    given = improve_shares(counts, mixture, shares, _FIRST_STEPS, replace(parameters, prior_counts=0, sparsity=0))
+    without_prior = replace(parameters, prior_counts=0, sparsity=0)
+    given = improve_shares(counts, mixture, shares, parameters.first_steps, without_prior)
     gap = _gap(given.sum(axis=0), _amounts(totals, shares, mixture) @ profiles, weights, parameters)
     factor_worth = gap * min(1, parameters.factor_counts / n_counts)
     profile_worth = gap * min(1, parameters.profile_counts / n_counts)
 
     logs, step, adapted = np.zeros(len(weights)), np.zeros(len(weights)), profiles
-    for done in range(_ROUNDS):
+    for done in range(parameters.n_rounds):
         if done:
-            given = improve_shares(counts, mixture, shares, _STEPS, parameters)
+            given = improve_shares(counts, mixture, shares, parameters.round_steps, parameters)
         amounts = _amounts(totals, shares, mixture)
         best = _log_factors(given.sum(axis=0), amounts @ adapted, factor_worth)
         best -= np.average(best, weights=weights)
         expected = amounts[:, None] * profiles * np.exp(best)
-        worth = profile_worth * (done >= _ROUNDS - _PROFILE_ROUNDS)
+        worth = profile_worth * (done >= parameters.n_rounds - parameters.profile_rounds)
         adapted = profiles * (1 + worth * given) / (1 + worth * expected * given.sum() / expected.sum())
-        step = best + _MOMENTUM * step * (done > 1) - logs
+        step = best + parameters.momentum * step * (done > 1) - logs
         logs = logs + step
         mixture = mixture._replace(profiles=adapted * np.exp(logs), usual=shares.mean(axis=0))
     return Learnt(mixture, np.exp(logs), gap, shares * totals[:, None])

@@ -54,6 +54,14 @@ class SpotParameters:
     factor_counts: float = 10_000.0
     #: The same against the reference's profile of each type.
     profile_counts: float = 2000.0
+    #: Steps of EM before anything is learnt; then rounds of learning, and the steps in each.
+    first_steps: int = 30
+    n_rounds: int = 18
+    round_steps: int = 4
+    #: A type's own profile moves only in the last rounds, when the factors hold all that the types have in common.
+    profile_rounds: int = 4
+    #: A type's share and its markers' factors make up for each other, so plain EM would need many more rounds.
+    momentum: float = 0.7
     #: The variance of the genes' log ratios of slide to reference that is half way from one platform to two.
     half_gap: float = 0.2
     #: The spots that a slide is worth against the prior of RNA per cell, as types differ in density too.
