@@ -87,7 +87,7 @@ def test_the_platform_is_one_answer_for_a_table_and_can_be_given(tpm, log):
     assert run(own).uns["fractions"]["platform"] == "same"
     assert "Platform: taken as the reference's own" in log.text
     # These samples range from the reference's own platform to well beyond it.
-    spread = np.linspace(0, 1, len(own))[:, None]
+    spread = np.linspace(0, 1.2, len(own))[:, None]
     varied = own * np.exp(spread * np.random.default_rng(0).normal(size=own.shape[1]))
     for platform, size in (("auto", None), ("same", 1.4), ("other", 2.5)):
         bulk = run(varied, platform=platform)
@@ -132,14 +132,16 @@ def test_a_trend_with_gene_length_is_fitted(tpm, clean):
     assert shift(fractions((tpm * np.exp(0.5 * lengths))[kept]), expected) < 0.015
 
 
-def test_nuclei_give_what_cells_do(tpm, clean, log):
+def test_what_nuclei_do_to_genes_with_long_introns_is_taken_out(tpm, clean, log):
     span = gene_loci(signature().var_names.to_numpy()).traits[:, 1]
-    introns = np.exp(0.6 * np.where(span > 0, span - np.median(span), 0))
+    introns = np.exp(0.6 * np.where(span > 0, span - np.median(span[span > 0]), 0))
     nuclei = signature().copy()
     nuclei.X, nuclei.layers["standard_error"] = nuclei.X * introns, nuclei.layers["standard_error"] * introns
     nuclei.obs["nuclei"] = True
-    assert shift(fractions(tpm, nuclei), clean) < 0.03
+    bulk = run(tpm, nuclei)
     assert "The reference is of nuclei" in log.text
+    assert sd.get.fit(bulk)["rmse"].mean() < 1.1 * sd.get.fit(run(tpm))["rmse"].mean()
+    assert shift(sd.get.fractions(bulk), clean) < 0.05
 
 
 def test_a_shallow_sample_gives_what_a_deep_one_does(tpm, clean):

@@ -101,6 +101,15 @@ def test_saved_umis_are_not_corrected_for_length(shared, signature, source, refe
     assert (sd.get.fit(bulk)["length_power"] == 0).all()
 
 
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+def test_reads_per_million_are_reads_and_tpm_that_rise_with_length_are_not(shared, signature, cohort):
+    reads = sd.io.read_bulk(shared / "data/bulk/finotello2019_counts.csv.gz").to_df()
+    per_million = 1e6 * reads.div(reads.sum(axis=1), axis=0)
+    np.testing.assert_allclose(fractions(per_million, signature()), fractions(reads, signature()), atol=1e-6)
+    blood = sd.tl.deconvolve(cohort("newman2019_wholeblood"), signature("blood_newman_neutrophils"), copy=True)
+    assert blood.uns["fractions"]["unit"] == "normalised"
+
+
 def test_renaming_every_label_changes_nothing(shared, signature, cohort):
     cells = anndata.read_h5ad(shared / "panel/references/pbmc3k.h5ad")
     labels = list(cells.obs["cell_type"].unique())

@@ -20,8 +20,10 @@ def fit_with_unknown(table: Table) -> Weights:
 
     def explain(block: slice) -> tuple[np.ndarray]:
         samples = table.samples(block, np.arange(profiles.shape[1]))
-        signal = samples.values - samples.background[:, None]
-        known = fitted.weights[block, :-1] * (np.isfinite(signal) @ profiles.T)
+        # The share is of the RNA as this platform counts it, so the sample's trend goes back in.
+        trend = np.exp(table.levels.trend[block] @ table.states.traits.T)
+        signal = (samples.values - samples.background[:, None]) * trend
+        known = fitted.weights[block, :-1] * ((np.isfinite(signal) * trend) @ profiles.T)
         return (known.sum(axis=1) / np.nansum(signal, axis=1),)
 
     (known,) = table.map(explain, "Finding unknown RNA")

@@ -21,6 +21,7 @@ from scdeconv._measurement.thresholds import (
     OTHER_PLATFORM,
     PILOT_SAMPLES,
     READS_SLOPE,
+    SCALED_READS_SLOPE,
     SCATTER_BACKGROUNDS,
     SCATTER_FLOOR,
     SCATTER_GENES,
@@ -202,13 +203,13 @@ def _judge_unit(
         return "array", has_background
     shared = collapse(pilot, reference.positions, len(reference.var), "sum")
     slope = _length_slope(shared, reference.profiles, np.log(reference.var["bulk_length"].to_numpy()))
-    if not counted:  # counts per million keep their slope, though a brain's TPM have half of it too
-        return "counts" if slope > (-READS_SLOPE if of_reads else 2 * READS_SLOPE) else "normalised", False
+    lengths = gene_lengths(var.drop(columns="length", errors="ignore"), gene_map=gene_map)
+    if not counted:  # reads per million keep their slope and their long genes. TPM can have either, but not both
+        has_slope = slope > (-READS_SLOPE if of_reads else SCALED_READS_SLOPE)
+        return "counts" if has_slope and sums_platform(np.nan_to_num(pilot), lengths) != "umi" else "normalised", False
     own_unit, other_unit, away = ("counts", "umi", -slope) if of_reads else ("umi", "counts", slope)
-    if away > READS_SLOPE:
-        lengths = gene_lengths(var.drop(columns="length", errors="ignore"), gene_map=gene_map)
-        if away > CLEAR_SLOPE or sums_platform(np.nan_to_num(pilot), lengths) != own_unit:
-            return other_unit, False
+    if away > CLEAR_SLOPE or (away > READS_SLOPE and sums_platform(np.nan_to_num(pilot), lengths) != own_unit):
+        return other_unit, False
     return own_unit if of_reads or (reference.platform == "umi" and abs(slope) < READS_SLOPE / 2) else "unknown", False
 
 

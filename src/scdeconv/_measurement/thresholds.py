@@ -15,8 +15,8 @@ FEW_VALUES, ENOUGH_VALUES = 50, 200
 LARGEST_LOG = 32
 #: A tail is the maximum over the 90th percentile: 2 to 4 for real logs, and 10 to 1,000 for real linear values.
 SHORT_TAIL, LONG_TAIL = 5, 9
-#: A whole transcriptome's maximum is 25 or more times its gene of this rank, and about 4 times in ln(1 + TPM / 100).
-PEAK_RANK, LEAST_PEAK = 300, 7
+#: A whole transcriptome's maximum is 50 or more times its gene of this rank, and about 8 times in ln(1 + TPM / 100).
+PEAK_RANK, LEAST_PEAK = 1000, 15
 
 # An array's background.
 #: Its silent probes are at least this share of the mean. The least values of sequencing are far lower.
@@ -44,6 +44,8 @@ EXACT_MIXTURES, COMPUTED_MIXTURES = 0.03, 0.12
 # The unit.
 #: Against UMIs, reads rise with log gene length at a slope of about 0.6, and other UMIs at 0.
 READS_SLOPE = 0.2
+#: Values that are not whole need this slope to be reads per million, as a brain's TPM have the first.
+SCALED_READS_SLOPE = 0.4
 #: A newer chemistry or another composition gives a slope too, but not one this steep.
 CLEAR_SLOPE = 0.7
 #: The slope is taken over the strongest genes that most types express: at most and at least this many.
