@@ -7,7 +7,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from scdeconv._messages import InputError, logger
@@ -16,8 +16,6 @@ GITHUB = "https://raw.githubusercontent.com"
 GEO_FILES = "https://ftp.ncbi.nlm.nih.gov/geo/platforms"
 GEO_QUERY = "https://www.ncbi.nlm.nih.gov/geo/query/acc.cgi"
 TIMEOUT = 30  # seconds without a byte
-
-_OWN_PLATFORM = " Or give a platform table's path as gene_map=."
 
 
 class _Refused(Exception):
@@ -37,11 +35,11 @@ def fetch(hashes: Mapping[str, str]) -> list[Path]:
     """Return the cached copies of files on GitHub, given as `{address: SHA-256}`. Each is checked on every use."""
     folder = cache_folder()
     paths = {address: folder / address.rpartition("/")[2] for address in hashes}
-    missing = [address for address, path in paths.items() if _sha256(path) != hashes[address]]
+    missing = [address for address, path in paths.items() if sha256(path) != hashes[address]]
     urls = [f"{GITHUB}/{address}" for address in missing]
     for done, address in enumerate(missing):
-        with _explained(urls[done:]), _download(urls[done], paths[address]) as draft:
-            if _sha256(draft) != hashes[address]:
+        with _download(urls[done:], paths[address]) as draft:
+            if sha256(draft) != hashes[address]:
                 raise _Refused("it is not the published file")
     return list(paths.values())
 
@@ -58,19 +56,18 @@ def fetch_geo_platform(accession: str) -> Path:
     if cached := next((path for path in (annotation, submitted) if path.is_file()), None):
         return cached
     url = f"{GEO_FILES}/{re.sub('[0-9]{1,3}$', 'nnn', accession)}/{accession}/annot/{annotation.name}"
-    with _explained([url], _OWN_PLATFORM):
-        try:
-            return _fetch_platform_table(url, annotation)
-        except OSError as error:
-            if getattr(getattr(error, "response", None), "status_code", None) != 404:
-                raise
-    with _explained([url := f"{GEO_QUERY}?targ=self&acc={accession}&form=text&view=full"], _OWN_PLATFORM):
-        return _fetch_platform_table(url, submitted)
+    try:
+        return _fetch_platform_table(url, annotation)
+    except InputError as error:
+        if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+            raise
+    return _fetch_platform_table(f"{GEO_QUERY}?targ=self&acc={accession}&form=text&view=full", submitted)
 
 
 def _fetch_platform_table(url: str, path: Path) -> Path:
     """GEO's files change and have no hash, so the table's last line is the proof of a whole one."""
-    with _download(url, path) as draft, gzip.open(draft) if path.suffix == ".gz" else draft.open("rb") as file:
+    advice, read = " Or give a platform table's path as gene_map=.", gzip.open if path.suffix == ".gz" else open
+    with _download([url], path, advice) as draft, read(draft, "rb") as file:
         if not any(line.startswith(b"!platform_table_end") for line in file):
             raise InputError(
                 f"{url} holds no whole table of probes. Check the accession in gene_map=; "
@@ -80,36 +77,30 @@ def _fetch_platform_table(url: str, path: Path) -> Path:
 
 
 @contextmanager
-def _download(url: str, path: Path) -> Iterator[Path]:
-    """Yield a draft to check, which goes to `path` if the block succeeds."""
-    if os.environ.get("SCDECONV_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
-        raise _Refused("SCDECONV_OFFLINE is set")
-    import pooch
-
-    logger.info(f"Downloading {url} to {path}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, ExitStack() as responses:
-        hooks = {"response": lambda response, **_: responses.push(response)}  # pooch leaves one that failed open
-        pooch.HTTPDownloader(timeout=TIMEOUT, hooks=hooks)(url, str(draft := Path(scratch, path.name)), None)
-        yield draft
-        draft.replace(path)
-
-
-@contextmanager
-def _explained(urls: list[str], more: str = "") -> Iterator[None]:
-    """Turn a failed download into the advice to fetch `urls` another way."""
+def _download(urls: list[str], path: Path, advice: str = "") -> Iterator[Path]:
+    """Yield a draft of the first of `urls`, which goes to `path` if the block succeeds. An error names them all."""
     try:
-        yield
+        if os.environ.get("SCDECONV_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
+            raise _Refused("SCDECONV_OFFLINE is set")
+        import pooch
+
+        logger.info(f"Downloading {urls[0]} to {path}.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, ExitStack() as responses:
+            hooks = {"response": lambda response, **_: responses.push(response)}  # pooch leaves one that failed open
+            pooch.HTTPDownloader(timeout=TIMEOUT, hooks=hooks)(urls[0], str(draft := Path(scratch, path.name)), None)
+            yield draft
+            draft.replace(path)
     except (_Refused, OSError, EOFError, zlib.error) as error:
         cause, them = error if isinstance(error, _Refused) else type(error).__name__, "them" if urls[1:] else "it"
         raise InputError(
             f"{' and '.join(urls)} could not be downloaded ({cause}). Fetch {them} another way and put {them} in "
-            f"{cache_folder()}, or set SCDECONV_CACHE to a folder that holds {them}.{more}"
+            f"{cache_folder()}, or set SCDECONV_CACHE to a folder that holds {them}.{advice}"
         ) from error
 
 
-def _sha256(path: Path) -> str | None:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError:
-        return None
+def sha256(path: Path) -> str | None:
+    """Return a file's hash, or None if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None

@@ -1,141 +1,135 @@
 """`scdeconv compare` and `scdeconv survival`: tests of the samples of a saved result."""
 
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
-from typer import Option
 
 from scdeconv import _slots, get, io, pl, report, tl
 from scdeconv._messages import InputError, listed
 from scdeconv._study.samples import Level, load_fractions
 from scdeconv._study.slides import is_of_spots
 from scdeconv.cli._console import Console
-from scdeconv.cli._declare import with_option_groups
-from scdeconv.cli._folder import Writers, check_folder, save
-from scdeconv.cli._options import Folder, Force, Groups, Quantity, Quiet, none_or
-from scdeconv.cli._outputs import RESULT_FILE
+from scdeconv.cli._folder import RESULT_FILE, Files, check_folder, save, write_plot
+from scdeconv.cli._options import FOLDER, FORCE, GROUPS, QUIET, Options, Quantity, command, none_or, option
 from scdeconv.cli._small_files import read_groups
 
-_CHANGES = ["term", "group", "reference", "cell_type", "share_change", "log2_fold_change"]
 _FDR = 0.05
 _MOST_PRINTED = 20
 
 
-@dataclass(frozen=True)
-class Study:
-    """The samples to test."""
-
-    result: Annotated[
-        Path, Option(metavar="PATH", help="The folder that `scdeconv run` or `spots` wrote, or its result.h5ad.")
-    ]
-    samples: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="A sheet with a row for each sample or slide. By default the one of the run."),
-    ] = None
-    covariates: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A column to adjust for. Repeat it for each.")
-    ] = None
-    donor_key: Annotated[
-        str, Option(metavar="COLUMN", help="The column of donors, for repeated samples; 'none' ignores them.")
-    ] = "auto"
-    reference_type: Annotated[
-        str | None, Option(metavar="LABEL", help="A cell type that the others are measured against.")
-    ] = None
-    present: Annotated[
-        list[str] | None, Option(metavar="LABEL", help="A type known to be there, however rare. Repeat it for each.")
-    ] = None
-    level: Annotated[Level, Option(help="Test the types, or the states inside them.")] = "type"
-    groups: Groups = None
-    quantity: Annotated[Quantity, Option(help="Test shares of cells or of RNA.")] = "cells"
-    force: Force = False
-    quiet: Quiet = False
-
-    def read(self) -> AnnData:
-        """Open the result, with the sheet's columns in `obs`."""
-        path = self.result / RESULT_FILE if (self.result / RESULT_FILE).expanduser().exists() else self.result
-        if path.suffix.lower() not in (".h5ad", ".zarr"):
-            raise InputError(f"result= takes the folder that `scdeconv run` wrote, or its {RESULT_FILE}, not {path}.")
-        bulk = io.read_bulk(path)
-        _slots.load_table(bulk, _slots.FRACTIONS)
-        if self.samples is not None:
-            names = get.fit(bulk)["slide"] if is_of_spots(bulk, _slots.FRACTIONS) else bulk.obs_names
-            sheet = _read_sheet(self.samples, bulk.obs.set_axis(names.astype(str)))
-            bulk.obs = bulk.obs.assign(**sheet.set_axis(bulk.obs_names))
-        if bulk.obs.columns.empty:
-            raise InputError("The run had no sample sheet, so there is nothing to test. Give one as samples=.")
-        return bulk
-
-    def fractions(self, bulk: AnnData) -> dict[str, Any]:
-        """Return the arguments that choose the fractions."""
-        labels = list(load_fractions(bulk, _slots.FRACTIONS, self.quantity, self.level, None))
-        return {"level": self.level, "groups": read_groups(self.groups, labels), "quantity": self.quantity}
-
-    def model(self) -> dict[str, Any]:
-        """Return the other arguments that both tests take."""
-        against = {"reference_type": self.reference_type, "present": self.present or ()}
-        return {"covariates": self.covariates, "donor_key": none_or(self.donor_key)} | against
+def _result_file(path: Path) -> Path:
+    return path / RESULT_FILE if (path / RESULT_FILE).expanduser().exists() else path
 
 
-@with_option_groups
-def compare(
-    console: Console,
-    study: Study,
-    out: Folder,
-    groupby: Annotated[
-        str | None, Option(metavar="COLUMN", help="The sample sheet's column of groups, or of numbers for a slope.")
-    ] = None,
-    formula: Annotated[
-        str | None, Option(metavar="TEXT", help="A design in the sheet's columns, such as '~ arm * visit + age'.")
-    ] = None,
-    reference: Annotated[
-        list[str] | None,
-        Option(
-            metavar="GROUP|COLUMN=GROUP",
-            help="The group that the others are compared with, by default the first. Repeat it for several columns.",
-        ),
-    ] = None,
-    region: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN=LABEL", help="Of slides, use only the spots with this label. Repeat it for several."),
-    ] = None,
-    expression: Annotated[bool, Option("--expression", help="Also test each gene in each cell type.")] = False,
-    no_adjust: Annotated[
-        bool, Option("--no-adjust", help="With --expression, learn no hidden factors, depth or shares from the genes.")
-    ] = False,
-) -> None:
+_STUDY = [
+    option(
+        "--result PATH",
+        Path,
+        "The folder that `scdeconv run` or `spots` wrote, or its result.h5ad.",
+        ...,
+        callback=_result_file,
+    ),
+    FOLDER,
+    option("--samples FILE", Path, "A sheet with a row for each sample or slide. By default the one of the run."),
+    option("--covariates COLUMN", list[str], "A column to adjust for. Repeat it for each."),
+    option(
+        "--donor-key COLUMN",
+        str,
+        "The column of donors, for repeated samples; 'none' ignores them.",
+        "auto",
+        callback=none_or,
+    ),
+    option("--reference-type LABEL", str, "A cell type that the others are measured against."),
+    option("--present LABEL", list[str], "A type known to be there, however rare. Repeat it for each."),
+    option("--level", Level, "Test the types, or the states inside them.", "type"),
+    GROUPS,
+    option("--quantity", Quantity, "Test shares of cells or of RNA.", "cells"),
+    FORCE,
+    QUIET,
+]
+
+
+@command(
+    *_STUDY,
+    option("--groupby COLUMN", str, "The sample sheet's column of groups, or of numbers for a slope."),
+    option("--formula TEXT", str, "A design in the sheet's columns, such as '~ arm * visit + age'."),
+    option(
+        "--reference GROUP|COLUMN=GROUP",
+        list[str],
+        "The group that the others are compared with, by default the first. Repeat it for several columns.",
+    ),
+    option("--region COLUMN=LABEL", list[str], "Of slides, use only the spots with this label. Repeat it for several."),
+    option("--expression", bool, "Also test each gene in each cell type."),
+    option("--no-adjust", bool, "With --expression, learn no hidden factors, depth or shares from the genes."),
+)
+def compare(options: Options, console: Console) -> None:
     """Test which cell types and genes differ between samples."""
-    writers: Writers[AnnData] = {
-        "comparison.csv": lambda _, to: io.write_fractions(changes.set_index("cell_type"), to),
-        "comparison.html": lambda bulk, to: report.write(
-            bulk, to, comparison=changes, groups=fractions["groups"], level=study.level
-        ),
-    }
-    if expression:
-        writers = {**writers, "expression.csv": lambda _, to: io.write_fractions(genes.set_index("cell_type"), to)}
-    check_folder(out, writers, console)
-    if expression and study.level == "state":
+    check_folder(["comparison.csv", "comparison.html", *(["expression.csv"] if options.expression else [])], console)
+    if options.expression and options.level == "state":
         raise InputError("Genes are tested in types, and not in states. Leave out expression=True, or level='state'.")
-    bulk = study.read()
-    if groupby is None and formula is None:
+    bulk, design, model = _read_study(options)
+    if options.groupby is None and options.formula is None:
         raise InputError(f"Say what to test, with groupby= or formula=. The columns are {listed(bulk.obs, 30)}.")
-    if is_of_spots(bulk, _slots.FRACTIONS):
-        writers = {name: write for name, write in writers.items() if name != "comparison.html"}
+    design |= options.pick("groupby", "formula")
+    design |= {"region": _region(options.region), "reference": _reference_groups(options.reference, bulk.obs)}
 
-    fractions, model = study.fractions(bulk), study.model()
-    design: dict[str, Any] = {"formula": formula, "region": _region(region)}
-    design["reference"] = _reference_groups(reference, bulk.obs)
-    changes = tl.compare(bulk, groupby, **design, **model, **fractions)
+    changes = tl.compare(bulk, **design, **model)
     changes.attrs["notes"] = [console.spell(note) for note in changes.attrs["notes"]]
-    console.tell(_describe_tests(changes, _CHANGES))
-    if expression:
-        design |= {"covariates": model["covariates"], "donor_key": model["donor_key"], "groups": fractions["groups"]}
-        genes = tl.compare_expression(bulk, groupby, adjust=not no_adjust, **design)
+    console.tell(
+        _describe_tests(changes, ["term", "group", "reference", "cell_type", "share_change", "log2_fold_change"])
+    )
+    files: Files = {"comparison.csv": changes.set_index("cell_type")}
+    if not is_of_spots(bulk, _slots.FRACTIONS):
+        shown = {"groups": design["groups"], "level": options.level}
+        files["comparison.html"] = partial(report.write, bulk, comparison=changes, **shown)
+    if options.expression:
+        genes = tl.compare_expression(bulk, adjust=not options.no_adjust, **design)
         genes = genes.dropna(subset="p_value").sort_values(["fdr", "p_value"])
         console.tell(_describe_genes(genes))
-    save(bulk, writers, out, console)
+        files["expression.csv"] = genes.set_index("cell_type")
+    save(files, console)
+
+
+@command(
+    *_STUDY,
+    option("--time-key COLUMN", str, "The time to the event, or to the end of follow-up.", ...),
+    option("--event-key COLUMN", str, "Whether the event happened: 1 or 0, dead or alive.", ...),
+    option("--event VALUE", list[str], "For other codes, one that means the event. Repeat it for each."),
+)
+def survival(options: Options, console: Console) -> None:
+    """Test which cell types go with survival, by a Cox model for each."""
+    check_folder(["survival.csv", "survival.png"], console)
+    bulk, design, model = _read_study(options)
+    outcome = options.pick("time_key", "event_key", "event")
+    table = tl.survival(bulk, **outcome, **design, **model)
+    console.tell(f"Hazard ratios are per doubling, relative to {table['relative_to'].iloc[0]}.")
+    console.tell(_describe_tests(table, ["cell_type", "hazard_ratio"]))
+    shown = options.pick("donor_key", "level", "quantity")
+    draw = partial(pl.survival, bulk, test=table, groups=design["groups"], **outcome, **shown)
+    save({"survival.csv": table.set_index("cell_type"), "survival.png": partial(write_plot, draw)}, console)
+
+
+def _read_study(options: Options) -> tuple[AnnData, dict[str, Any], dict[str, Any]]:
+    """Return the result with the sheet in `obs`, the keywords of every test, and those of a test of fractions."""
+    if (path := options.result).suffix.lower() not in (".h5ad", ".zarr"):
+        raise InputError(f"result= takes the folder that `scdeconv run` wrote, or its {RESULT_FILE}, not {path}.")
+    bulk = io.read_bulk(path)
+    _slots.load_table(bulk, _slots.FRACTIONS)
+    if options.samples is not None:
+        names = get.fit(bulk)["slide"] if is_of_spots(bulk, _slots.FRACTIONS) else bulk.obs_names
+        obs = bulk.obs.set_axis(names.astype(str))
+        sheet, absent = io.join_sheet(obs[~obs.index.duplicated()], options.samples, "samples")
+        if absent:
+            raise InputError(f"The sample sheet has no row for {listed(absent)}. Add them, under these names.")
+        bulk.obs = bulk.obs.assign(**sheet.loc[obs.index].set_axis(bulk.obs_names))
+    if bulk.obs.columns.empty:
+        raise InputError("The run had no sample sheet, so there is nothing to test. Give one as samples=.")
+    labels = list(load_fractions(bulk, _slots.FRACTIONS, options.quantity, options.level, None))
+    design = options.pick("covariates", "donor_key") | {"groups": read_groups(options.groups, labels)}
+    return bulk, design, options.pick("level", "quantity", "reference_type") | {"present": options.present or ()}
 
 
 def _region(given: list[str] | None) -> dict[str, list[str]] | None:
@@ -164,48 +158,6 @@ def _describe_genes(genes: pd.DataFrame) -> str:
     counts = pd.DataFrame({"genes tested": 1, "up": hit & (change > 0), "down": hit & (change < 0)})
     counts = counts.groupby([genes[name] for name in ("term", "group", "cell_type")], observed=True).sum()
     return f"\nGenes with an FDR under {_FDR}:\n{counts.reset_index().to_string(index=False)}"
-
-
-@with_option_groups
-def survival(
-    console: Console,
-    study: Study,
-    out: Folder,
-    time_key: Annotated[str, Option(metavar="COLUMN", help="The time to the event, or to the end of follow-up.")],
-    event_key: Annotated[str, Option(metavar="COLUMN", help="Whether the event happened: 1 or 0, dead or alive.")],
-    event: Annotated[
-        list[str] | None, Option(metavar="VALUE", help="For other codes, one that means the event. Repeat it for each.")
-    ] = None,
-) -> None:
-    """Test which cell types go with survival, by a Cox model for each."""
-    writers: Writers[AnnData] = {
-        "survival.csv": lambda _, to: io.write_fractions(table.set_index("cell_type"), to),
-        "survival.png": lambda bulk, to: _draw(
-            bulk, to, time_key, event_key, test=table, event=event, donor_key=none_or(study.donor_key), **fractions
-        ),
-    }
-    check_folder(out, writers, console)
-    bulk = study.read()
-    fractions = study.fractions(bulk)
-    table = tl.survival(bulk, time_key, event_key, event=event, **study.model(), **fractions)
-    console.tell(f"Hazard ratios are per doubling, relative to {table['relative_to'].iloc[0]}.")
-    console.tell(_describe_tests(table, ["cell_type", "hazard_ratio"]))
-    save(bulk, writers, out, console)
-
-
-def _draw(bulk: AnnData, path: Path, *columns: str, **options: Any) -> None:
-    from matplotlib import pyplot as plt
-
-    pl.survival(bulk, *columns, **options)
-    plt.savefig(path, dpi=200, format="png")
-    plt.close()
-
-
-def _read_sheet(path: Path, obs: pd.DataFrame) -> pd.DataFrame:
-    sheet, absent = io.join_sheet(obs[~obs.index.duplicated()], path, "samples")
-    if absent:
-        raise InputError(f"The sample sheet has no row for {listed(absent)}. Add them, under these names.")
-    return sheet.loc[obs.index]
 
 
 def _describe_tests(table: pd.DataFrame, columns: list[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import typer
 
@@ -42,12 +42,10 @@ _CONSTANTS = {"None": "none", "True": "true", "False": "false"}
 class Console:
     """Prints the log, warnings and errors, and keeps the first two for the report."""
 
-    options: Mapping[str, object]
+    options: Mapping[str, Any]
     """The command's options, with their values."""
     inputs: list[Path] = field(default_factory=list)
     """The files and folders that they name for reading."""
-    force: bool = False
-    quiet: bool = False
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     subject: str = ""
@@ -59,7 +57,10 @@ class Console:
         logger.addFilter(self._note)
         try:
             # Progress bars are drawn only on a terminal.
-            with warnings.catch_warnings(), redirect_stderr(io.StringIO() if self.quiet else self.stream):
+            with (
+                warnings.catch_warnings(),
+                redirect_stderr(io.StringIO() if self.options.get("quiet") else self.stream),
+            ):
                 warnings.simplefilter("always", ScdeconvWarning)
                 warnings.showwarning = self._warn
                 yield
@@ -84,10 +85,10 @@ class Console:
         yield
         self.subject = ""  # an error skips this, and is worded for its subject
 
-    def tell(self, text: object) -> None:
-        """Print to standard output what `--quiet` may leave out."""
-        if not self.quiet:
-            typer.echo(text)
+    def tell(self, text: object, stream: TextIO | None = None) -> None:
+        """Print what `--quiet` may leave out, by default to standard output."""
+        if not self.options.get("quiet"):
+            typer.echo(text, stream)
 
     def stop(self, message: str, status: int = BAD_INPUT) -> typer.Exit:
         """Print an error, and return the exit to raise."""
@@ -114,8 +115,7 @@ class Console:
     def _note(self, record: logging.LogRecord) -> bool:
         if (note := self.spell(record.getMessage())) not in self.notes:
             self.notes.append(note)
-            if not self.quiet:
-                typer.echo(note, self.stream)
+            self.tell(note, self.stream)
         return False
 
     def _warn(self, message: Warning | str, *_: object, **__: object) -> None:

@@ -3,66 +3,79 @@
 Each run leaves a hidden receipt of the files that it read and wrote, which tells the next run what it may replace.
 """
 
-import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
+
+import pandas as pd
 
 from scdeconv import io
+from scdeconv._download import sha256
 from scdeconv._messages import listed, logger, warn
 from scdeconv.cli._console import Console
 
-Result = TypeVar("Result")
-Writers: TypeAlias = Mapping[str, Callable[[Result, Path], object]]
-"""What writes each file. The first is the main table, and runs with the same main table replace one another."""
+RESULT_FILE = "result.h5ad"
+Files: TypeAlias = dict[str, pd.DataFrame | Callable[[Path], object]]
+"""Each file's table, or what writes it. The first is the main one, and runs with the same replace one another."""
 
 
 class Receipt(NamedTuple):
     """What one run read, and the SHA-256 of each file that it wrote."""
 
     read: list[str]
-    wrote: dict[str, str]
+    wrote: dict[str, str | None]
 
 
-def check_folder(folder: Path, names: Collection[str], console: Console) -> None:
+def check_folder(names: Collection[str], console: Console) -> None:
     """Refuse, before the slow step, files that would replace an input, or anything else that `--force` must allow."""
-    folder, main = folder.expanduser(), next(iter(names))
+    folder, main = console.options["out"].expanduser(), next(iter(names))
     earlier = _read_receipts(folder).get(main, Receipt([], {}))
     # A workflow manager removes the outputs that it declared before it runs a rule again, and leaves the others.
     gone = {name for name in earlier.wrote if not (folder / name).exists()}
     is_rerun = main in gone or (bool(gone) and earlier.read == _inputs(folder, console))
     for name in names:
-        may_replace = console.force or (is_rerun and _is_as_written(folder / name, earlier))
+        may_replace = console.options["force"] or (is_rerun and _is_as_written(folder / name, earlier))
         io.check_outputs([folder / name], inputs=console.inputs, overwrite=may_replace)
 
 
-def save(result: Result, writers: Writers[Result], folder: Path, console: Console) -> None:
+def save(files: Files, console: Console) -> None:
     """Write all the files or none, and remove the results that they put out of date."""
-    check_folder(folder, writers, console)
-    folder, main = folder.expanduser(), next(iter(writers))
+    check_folder(files, console)
+    folder, main = console.options["out"].expanduser(), next(iter(files))
     receipts = _read_receipts(folder)
     earlier, receipt = receipts.pop(main, Receipt([], {})), Receipt(_inputs(folder, console), {})
-    for name in writers:
+    for name in files:
         if (folder / name).exists() and not _is_as_written(folder / name, earlier):
             _set_aside(folder / name)
     with ExitStack() as drafts:  # every file is drafted before any takes its place
-        receipt_draft = drafts.enter_context(io.atomic_write(_receipt_path(folder, main), overwrite=True))
-        for name, write in writers.items():
-            write(result, draft := drafts.enter_context(io.atomic_write(folder / name, overwrite=True)))
-            receipt.wrote[name] = _sha256(draft)
+        receipt_draft = drafts.enter_context(io.atomic_write(folder / f".scdeconv-{main}.json", overwrite=True))
+        for name, content in files.items():
+            write = partial(io.write_fractions, content) if isinstance(content, pd.DataFrame) else content
+            write(draft := drafts.enter_context(io.atomic_write(folder / name, overwrite=True)))
+            receipt.wrote[name] = sha256(draft)
         receipt.wrote.update({name: digest for name, digest in earlier.wrote.items() if name in receipt.read})
         receipt_draft.write_text(json.dumps(receipt._asdict(), indent=1))
-    console.tell(f"Wrote {', '.join(writers)} to {folder}.")
+    console.tell(f"Wrote {', '.join(files)} to {folder}.")
 
     in_use = {*receipt.read, *receipt.wrote}
     _remove_files(folder, earlier, in_use)
     for other, derived in receipts.items():
-        if writers.keys() & set(derived.read):
+        if files.keys() & set(derived.read):
             _remove_files(folder, derived, in_use)
-            _receipt_path(folder, other).unlink(missing_ok=True)
+            (folder / f".scdeconv-{other}.json").unlink(missing_ok=True)
+
+
+def write_plot(draw: Callable[[], object], path: Path) -> None:
+    """Save what `draw` plots as a PNG."""
+    from matplotlib import pyplot as plt
+
+    draw()
+    plt.savefig(path, dpi=200, format="png")
+    plt.close()
 
 
 def _set_aside(path: Path) -> None:
@@ -89,16 +102,7 @@ def _inputs(folder: Path, console: Console) -> list[str]:
 
 
 def _is_as_written(path: Path, receipt: Receipt) -> bool:
-    return path.name in receipt.wrote and path.is_file() and _sha256(path) == receipt.wrote[path.name]
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _receipt_path(folder: Path, main: str) -> Path:
-    return folder / f".scdeconv-{main}.json"
+    return path.name in receipt.wrote and path.is_file() and sha256(path) == receipt.wrote[path.name]
 
 
 def _read_receipts(folder: Path) -> dict[str, Receipt]:

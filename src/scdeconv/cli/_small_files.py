@@ -49,6 +49,12 @@ def read_cell_sizes(path: str, labels: Collection[str]) -> Any:
     return sizes
 
 
+def read_malignant(given: list[str] | None) -> list[str] | bool | None:
+    """Read `--malignant` as labels, or as Python's `True` or `False`."""
+    words = [word.lower() for word in given or ()]
+    return words == ["true"] if words in (["true"], ["false"]) else given
+
+
 def read_normal(given: list[str] | None, obs: pd.DataFrame) -> pd.Series | None:
     """Mark the samples that any `COLUMN=VALUE` describes, whatever the value's letter case."""
     masks = []
