@@ -1,6 +1,5 @@
 """The report's part on groups of samples: fractions by group, and the test of their differences."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get, tl
-from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, silenced
 from scdeconv._stats.columns import as_groups, tidy_labels
 from scdeconv._stats.donors import named_donor_key
-from scdeconv._study.samples import Level
 from scdeconv.pl import is_interaction
 from scdeconv.report._contents import ROWS_IN_VIEW
 
@@ -22,25 +19,13 @@ _MOST_TYPES, _MOST_POINTS, _MOST_TESTS = 30, 150, 200
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def sections(
-    bulk: AnnData,
-    groupby: str | Sequence[str] | None,
-    comparison: pd.DataFrame | None,
-    groups: Grouping | None,
-    key: str,
-    level: Level = "type",
-) -> list[dict[str, Any]]:
-    """Return one section for a given comparison, or else one for each column of groups, tested by itself."""
-    fractions = get.fractions(bulk, groups=groups, level=level, key=key)
-    named: list[str] | None = list(groupby or ())
-    if isinstance(groupby, str):
-        named = None if groupby == "auto" else [groupby]
+def sections(bulk: AnnData, named: list[str] | None, comparison: pd.DataFrame | None, shown: dict) -> list[dict]:
+    """Return one section for a given comparison, or else one for each column that is `named` or, if None, found."""
+    fractions = get.fractions(bulk, **shown)
     for column in named or ():
         _slots.column(bulk, column, "groupby")
     if comparison is not None:
-        if not isinstance(comparison, pd.DataFrame) or not {"term", "lower", "upper", "share_change"} <= set(
-            comparison
-        ):
+        if not {"term", "lower", "upper", "share_change"} <= set(getattr(comparison, "columns", ())):
             raise InputError("comparison= takes the table that sd.tl.compare returns.")
         terms = [part for term in comparison["term"].unique() for part in (term, *term.split(":")) if part in bulk.obs]
         columns = [bulk.obs[column] for column in dict.fromkeys(terms if named is None else named)]
@@ -48,7 +33,7 @@ def sections(
 
     if named == [] or (named is None and bulk.obs.columns.empty):
         return []
-    tissues = get.fit(bulk, key=key)["tissue"]
+    tissues = get.fit(bulk, key=shown["key"])["tissue"]
     by_tissue = [name for name in bulk.obs if tissues.nunique() > 1 and _same_split(bulk.obs[name], tissues)][:1]
     found = []
     for column in _find_columns(bulk.obs, tissues) if named is None else named:
@@ -56,7 +41,7 @@ def sections(
         tested = as_groups(own) if own.nunique() <= _MOST_FOUND_GROUPS else column  # as it is drawn
         try:
             with silenced():  # its notes go into the page
-                test = tl.compare(bulk, tested, covariates=covariates, groups=groups, level=level, key=key)
+                test = tl.compare(bulk, tested, covariates=covariates, **shown)
             found.append(_section(title, fractions, [own], test) | {"alone": True})
         except InputError as error:
             found.append(_section(title, fractions, [own], None) | {"notes": [f"Not tested. {error}"]})
@@ -79,9 +64,7 @@ def _same_split(one: pd.Series, other: pd.Series) -> bool:
     return np.array_equal(pd.factorize(one)[0], pd.factorize(other)[0])
 
 
-def _section(
-    title: str, fractions: pd.DataFrame, columns: list[pd.Series], test: pd.DataFrame | None
-) -> dict[str, Any]:
+def _section(title: str, fractions: pd.DataFrame, columns: list[pd.Series], test: pd.DataFrame | None) -> dict:
     changed = [] if test is None else list(test.loc[test["fdr"] < FDR, "cell_type"].unique())
     rank = fractions.mean().dropna()
     if test is not None:
@@ -116,12 +99,10 @@ def _cards(fractions: pd.DataFrame, columns: list[pd.Series]) -> list[dict[str, 
         for code, values in shares.groupby(codes[codes >= 0]):
             if len(values := np.sort(values.dropna().to_numpy())):
                 shown = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS // len(names))).round()
-                points = zip(
-                    100 * values[shown.astype(int)] / top, _GOLDEN_RATIO * np.arange(len(shown)) % 1, strict=True
-                )
+                across, jitter = 100 * values[shown.astype(int)] / top, _GOLDEN_RATIO * np.arange(len(shown)) % 1
                 quartiles = 100 * np.quantile(values, [0.25, 0.5, 0.75]) / top
                 row = {"name": names[code], "n": len(values), "median": np.median(values), "quartiles": quartiles}
-                rows.append(row | {"points": "".join(f"M{2 * x:.0f} {5 + 10 * y:.0f}h.1" for x, y in points)})
+                rows.append(row | {"points": np.column_stack([across, jitter])})
         cards.append({"label": label, "top": top, "rows": rows})
     return [card for card in cards if card["rows"]]
 

@@ -1,7 +1,6 @@
 """The report of a deconvolution."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -12,9 +11,8 @@ from scdeconv._messages import InputError, check_choice
 from scdeconv._study.samples import Level
 from scdeconv._version import __version__
 from scdeconv.io import AnyPath, atomic_write, check_outputs
-from scdeconv.report._contents import contents
+from scdeconv.report._contents import bulk_contents, slide_contents
 from scdeconv.report._groups import FDR, sections
-from scdeconv.report._slide import slide_contents
 
 
 def write(
@@ -68,30 +66,22 @@ def write(
     """
     check_outputs([path], inputs=[bulk.filename], overwrite=overwrite)
     check_choice("level", level, ("type", "state"))
+    shown = {"groups": groups, "level": level, "key": key}
+    columns = [] if groupby is None else [groupby] if isinstance(groupby, str) else list(groupby)
+    named = None if isinstance(groupby, str) and groupby == "auto" else columns
     if _slots.record(bulk, key)["method"] == "spots":
-        if comparison is not None or (groupby is not None and list(groupby) != list("auto")):
+        if comparison is not None or named:
             raise InputError("A slide's report has no tests. Leave groupby= and comparison= out; use sd.tl.compare.")
-        template, values = "slide.html.jinja", slide_contents(bulk, groups, key, level)
+        template, values = "slide.html.jinja", slide_contents(bulk, shown)
     else:
-        template, values = "report.html.jinja", contents(bulk, groups, key, level)
-        values |= {"sections": sections(bulk, groupby, comparison, groups, key, level), "fdr": FDR}
+        template, values = "report.html.jinja", bulk_contents(bulk, shown)
+        values |= {"sections": sections(bulk, named, comparison, shown), "fdr": FDR}
+
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    loader = PackageLoader(__package__, "")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["number"] = lambda value, style=",": format(value, style) if value == value else "\N{EN DASH}"
+    page = pages.get_template(template).render(values, title=title, level=level, version=__version__)
     with atomic_write(path, overwrite=overwrite) as draft:
-        draft.write_text(_render(template, values | {"title": title, "version": __version__}), encoding="utf-8")
-
-
-def _render(template: str, values: dict[str, Any]) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = _number
-    return environment.get_template(template).render(values)
-
-
-def _number(value: Any, style: str = ",") -> str:
-    return format(value, style) if value == value else "\N{EN DASH}"
+        draft.write_text(page, encoding="utf-8")
