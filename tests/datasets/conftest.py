@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from scdeconv.datasets import _tables
+from scdeconv.datasets import _catalogue
 
 
 @pytest.fixture
@@ -10,11 +10,11 @@ def publish(served, monkeypatch):
     """Serve what `write(path)` writes as one of the catalogue's files."""
 
     def serve(file, write):
-        source = _tables.sources()[file]
+        source = _catalogue.sources()[file]
         (path := served / source.address).parent.mkdir(parents=True, exist_ok=True)
         write(path)
         sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
-        monkeypatch.setitem(_tables.sources(), file, source._replace(sha256=sha256))
+        monkeypatch.setitem(_catalogue.sources(), file, source._replace(sha256=sha256))
         return path
 
     return serve

@@ -10,7 +10,7 @@ from anndata import AnnData
 import scdeconv as sd
 from scdeconv import _download
 from scdeconv._signature import components
-from scdeconv.datasets import _tables, find_signature
+from scdeconv.datasets import _catalogue, find_signature
 from scdeconv.datasets._assemble import choose_clusters
 
 CANCERS = [f"human/{name}" for name in ("breast_cancer", "glioblastoma", "kidney_cancer", "lung_cancer", "melanoma")]
@@ -19,7 +19,7 @@ SPLEEN = "Spleen_MCA.RData"
 
 def means(file, n_genes=300):
     """Random genes x the labelled clusters of a file, each with a total of 1,000."""
-    rng, clusters = np.random.default_rng(0), _tables.clusters().query("file == @file")["cluster"].tolist()
+    rng, clusters = np.random.default_rng(0), _catalogue.clusters().query("file == @file")["cluster"].tolist()
     values = rng.lognormal(0, 1.5, (n_genes, 1)) * rng.lognormal(0, 0.7, (n_genes, len(clusters)))
     genes = pd.Index([f"GENE{i}" for i in range(n_genes)], dtype=object)
     return pd.DataFrame(1e3 * values / values.sum(axis=0), genes, pd.Index(clusters, dtype=object))
@@ -39,33 +39,37 @@ def test_the_catalogue_is_listed_offline(served):
 
 def test_the_files_have_the_published_addresses_and_hashes(shared):
     published = pd.read_csv(shared / "published/catalogue.csv", index_col="file")
-    for file in _tables.clusters()["file"].unique():
-        row, source = published.loc[file], _tables.sources()[file]
+    for file in _catalogue.clusters()["file"].unique():
+        row, source = published.loc[file], _catalogue.sources()[file]
         address = f"{row['repository']}/{row['commit']}/{row['path']}"
         assert (source.licence, source.address, source.sha256) == (row["licence"], address, row["sha256"])
 
 
 def test_the_tables_agree_with_each_other():
-    labels = _tables.cell_types()
+    labels = _catalogue.cell_types()
     assert labels["term"].str.fullmatch(r"CL:\d{7}").all()
     assert set(labels["lineage"]) <= {*sd.Priors().lineages.index, "other"}
-    assert set(_tables.clusters()["label"]) <= set(labels.index)
-    assert {source.file for name in _tables.recipes() for source in _tables.sources_of(name)} == set(_tables.sources())
-    for name, recipe in _tables.recipes().items():
+    assert set(_catalogue.clusters()["label"]) <= set(labels.index)
+    assert {source.file for name in _catalogue.recipes() for source in _catalogue.sources_of(name)} == set(
+        _catalogue.sources()
+    )
+    for name, recipe in _catalogue.recipes().items():
         if recipe.method == "robust":
             chosen = choose_clusters(name)
-            assert set(chosen["file"]) == {source.file for source in _tables.sources_of(name)}, name
+            assert set(chosen["file"]) == {source.file for source in _catalogue.sources_of(name)}, name
             assert set(recipe.labels or ()) <= set(chosen["label"]), name
-            assert set(recipe.parenchyma) <= {_tables.ancestry(label)[-1] for label in chosen["label"]}, name
+            assert set(recipe.parenchyma) <= {_catalogue.ancestry(label)[-1] for label in chosen["label"]}, name
             # A label beside a finer one, such as a B cell beside a naive B cell, would be a state of itself.
-            coarser = {label for own in chosen["label"] for label in _tables.ancestry(own)[1:]}
+            coarser = {label for own in chosen["label"] for label in _catalogue.ancestry(own)[1:]}
             assert not coarser & set(chosen["label"]), name
 
 
 @pytest.mark.parametrize("name", CANCERS)
 def test_each_cancer_has_the_leukocytes_of_any_tumour(name):
     def leukocytes(name):
-        types = _tables.cell_types().loc[[_tables.ancestry(label)[-1] for label in choose_clusters(name)["label"]]]
+        types = _catalogue.cell_types().loc[
+            [_catalogue.ancestry(label)[-1] for label in choose_clusters(name)["label"]]
+        ]
         return set(types.index[types["lineage"].map(sd.Priors().lineages["leukocyte"])])
 
     assert leukocytes(name) == leukocytes("human/tumour")
@@ -98,7 +102,7 @@ def test_means_of_logs_give_back_the_means_of_the_cells(publish, monkeypatch, sc
     rng, true = np.random.default_rng(0), means(SPLEEN, 4000)
     counts = rng.poisson(true.to_numpy() * rng.lognormal(0, 0.3, (100, *true.shape)))
     logs = np.log1p(total * counts / counts.sum(axis=1, keepdims=True)).mean(axis=0)
-    monkeypatch.setitem(_tables.sources(), SPLEEN, _tables.sources()[SPLEEN]._replace(scale=scale))
+    monkeypatch.setitem(_catalogue.sources(), SPLEEN, _catalogue.sources()[SPLEEN]._replace(scale=scale))
     publish(SPLEEN, library(factor * pd.DataFrame(logs, true.index, true.columns)))
     ratio = sd.datasets.reference("mouse/spleen")["T cell"].X[0] / (1e3 * true["T.cell"])
     by_level = ratio.groupby(pd.qcut(true["T.cell"], 5), observed=True).mean()

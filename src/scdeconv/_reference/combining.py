@@ -1,5 +1,6 @@
 """Several signatures to one: common genes and labels in, a consensus with states out."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,7 +20,6 @@ from scdeconv._reference.combining_consensus import (
     membership,
 )
 from scdeconv._reference.combining_genes import common_platform, on_common_genes
-from scdeconv._reference.combining_labels import look_alikes
 from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, assemble, components, set_states
 
 MAX_SIGNATURES = 100
@@ -31,6 +31,8 @@ BORROWED = "borrowed"
 ONTOLOGY_TERM = "cell_type_ontology_term_id"
 # An array compresses its range, and nuclei lack most of a cell's RNA. No factor quite undoes either.
 _LOW_RELIABILITY = 0.25
+# Two types look alike if they correlate this well, over so many markers for each type.
+_LEAST_CORRELATION, _MARKERS_A_TYPE = 0.5, 50
 _COLUMNS = [
     *("study", "tissue", "cell_type", "state", "n_cells", "rna_content", "abundance"),
     *("malignant", "nuclei", "lineage", "lineage_source", ONTOLOGY_TERM, "color"),
@@ -44,29 +46,25 @@ def labels_of(signatures: Sequence[AnnData]) -> list[str]:
 
 
 def combine_signatures(
-    signatures: Sequence[AnnData],
-    names: Mapping[str, str] | None = None,
-    gene_map: GeneMap | None = None,
-    *,
-    check_labels: bool = True,
+    signatures: Sequence[AnnData], names: Mapping[str, str], gene_map: GeneMap | None = None, check_labels: bool = True
 ) -> AnnData:
     """Return the consensus of signatures. `names` gives the labels of types or states their common names."""
     _check(signatures)
-    studies = [components(signature) for signature in _without_stand_ins(signatures, names or {})]
-    rows = _label_rows(studies, names or {})
+    studies = [components(signature) for signature in _without_stand_ins(signatures, names)]
+    rows = _label_rows(studies, names)
     var, values, errors = on_common_genes(studies, gene_map)
     profiles = _pool_states(rows, values, errors)
     is_poor = rows.groupby("study")["nuclei"].all().to_numpy() | [study.uns["platform"] == "array" for study in studies]
     consensus = find_consensus(profiles, np.where(is_poor, _LOW_RELIABILITY, 1))
 
-    obs = _describe_types(rows, profiles, consensus)
+    obs = _describe_types(rows, consensus)
     signature = assemble(consensus.values, obs, var, scale="linear", platform=common_platform(studies))
     signature.layers[STANDARD_ERROR] = consensus.errors
-    _add_states(signature, rows, values, errors, profiles, consensus)
+    _add_states(signature, rows, values, errors, consensus)
     signature.uns["malignant"] = obs["cell_type"][obs["malignant"]].tolist()
     if citations := dict.fromkeys(filter(None, (study.uns["params"].get("citation") for study in studies))):
         signature.uns["params"]["citation"] = " | ".join(citations)
-    if check_labels and (pairs := look_alikes(profiles, obs["cell_type"].tolist())):
+    if check_labels and (pairs := _look_alikes(profiles, obs["cell_type"].tolist())):
         warn(
             "These labels look like one cell type but were kept apart, so its cells will be split between them: "
             f"{'; '.join(f'{a!r} and {b!r}' for a, b in pairs)}. Join them with groups= of sd.tl.combine."
@@ -113,6 +111,7 @@ def _label_rows(studies: list[AnnData], names: Mapping[str, str]) -> pd.DataFram
     labels = zip(rows["cell_type"], rows["state"], strict=True)
     rows["cell_type"] = [names.get(state, names.get(label, label)) for label, state in labels]
     rows[["malignant", "nuclei"]] = rows[["malignant", "nuclei"]].eq(True)
+    rows["is_curated"] = rows["lineage_source"].eq(CURATED)
     rows["type"] = pd.factorize(rows["cell_type"])[0]
     if len(rows) > 5 * MAX_TYPES or rows["type"].max() >= MAX_TYPES:
         raise InputError(f"The signatures have over {MAX_TYPES:,} cell types or {5 * MAX_TYPES:,} states. Give fewer.")
@@ -137,10 +136,10 @@ def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> 
     return StudyProfiles(shares @ values, np.sqrt(shares**2 @ errors**2), study, cell_type)
 
 
-def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Consensus) -> pd.DataFrame:
+def _describe_types(rows: pd.DataFrame, consensus: Consensus) -> pd.DataFrame:
     by_type = rows.groupby("type")
     content = np.bincount(rows["profile"], rows["cell_share"] * rows["rna_content"]) * consensus.scale
-    content, content_sd = common_content(content, profiles.study, profiles.cell_type)
+    content, content_sd = common_content(content, consensus.profiles.study, consensus.profiles.cell_type)
     obs = pd.DataFrame(
         {
             "cell_type": by_type["cell_type"].first(),
@@ -158,9 +157,7 @@ def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Cons
         obs["abundance"] = rows.groupby(["type", "study"])["abundance"].sum(min_count=1).groupby("type").mean()
     if rows["lineage"].notna().any():
         obs["lineage"] = [_lineage(own) for _, own in by_type]
-        obs["lineage_source"] = np.where(
-            rows["lineage_source"].eq(CURATED).groupby(rows["type"]).any(), CURATED, "markers"
-        )
+        obs["lineage_source"] = np.where(by_type["is_curated"].any(), CURATED, "markers")
     if rows[ONTOLOGY_TERM].notna().any():  # a group of several terms has none
         terms = rows[ONTOLOGY_TERM].astype(object).where(rows[ONTOLOGY_TERM] != "unknown").groupby(rows["type"])
         obs[ONTOLOGY_TERM] = terms.first().where(terms.nunique() == 1, "unknown")
@@ -170,18 +167,12 @@ def _describe_types(rows: pd.DataFrame, profiles: StudyProfiles, consensus: Cons
 
 def _lineage(rows: pd.DataFrame) -> str:
     """Return the commonest lineage of some rows, by the curated ones alone if there are any."""
-    is_curated = rows["lineage_source"].eq(CURATED)
-    lineages = rows["lineage"][is_curated == is_curated.any()].astype(object)
+    lineages = rows["lineage"][rows["is_curated"] == rows["is_curated"].any()].astype(object)
     return str([*lineages[lineages != NO_LINEAGE].mode(), NO_LINEAGE][0])
 
 
 def _add_states(
-    signature: AnnData,
-    rows: pd.DataFrame,
-    values: np.ndarray,
-    errors: np.ndarray,
-    profiles: StudyProfiles,
-    consensus: Consensus,
+    signature: AnnData, rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray, consensus: Consensus
 ) -> None:
     """Carry over how each state differs from its own study's profile. States of one name and type are averaged."""
     table, means, variances = [], [], []
@@ -189,7 +180,7 @@ def _add_states(
     for (cell_type, name), own in states.groupby(["type", "state"], sort=False):
         profile, mean, facts = own["profile"].to_numpy(), consensus.values[cell_type], signature.obs.iloc[cell_type]
         factors = consensus.scale[profile, None] * consensus.platform[own["study"]]
-        pooled = profiles.values[profile] / factors
+        pooled = consensus.profiles.values[profile] / factors
         gain, evenly = (mean + FLOOR) / (pooled + FLOOR), np.ones((1, len(own)))
         moved = known_mean(np.maximum(mean + (values[own.index] / factors - pooled) * gain, 0), evenly)[0]
         moved = np.where(np.isnan(moved), mean, moved)
@@ -204,7 +195,7 @@ def _add_states(
                 "n_cells": own["n_cells"].sum(),
                 "rna_content": facts["rna_content"] * relative_content,
                 "abundance": own["abundance"].mean(),
-                "lineage": _lineage(own) if own["lineage_source"].eq(CURATED).any() else facts.get("lineage"),
+                "lineage": _lineage(own) if own["is_curated"].any() else facts.get("lineage"),
             }
         )
     if table:
@@ -213,3 +204,32 @@ def _add_states(
         described["abundance"] = described["abundance"].where(is_known)
         described = described if "lineage" in signature.obs else described.drop(columns="lineage")
         set_states(signature, described, np.array(means), np.sqrt(variances))
+
+
+def _look_alikes(profiles: StudyProfiles, names: list[str]) -> list[tuple[str, str]]:
+    """Pair types that no study has both of, where their spelling or their marker genes agree."""
+    has_type = (membership(profiles.study) @ membership(profiles.cell_type).T).toarray() > 0
+    is_apart = ~(has_type.T @ has_type)
+    if not is_apart.any():
+        return []
+    spellings = np.array([re.sub(r"cells?$|(?<=...)s$|[\s._]|-(?=\w)", "", name.lower()) for name in names])
+    is_alike, correlation = spellings[:, None] == spellings, _marker_correlation(profiles)
+    for types in has_type:  # a type can pair only with its nearest in each study
+        among = correlation[:, types]
+        is_alike[:, types] |= (among == among.max(axis=1, keepdims=True)) & (among > _LEAST_CORRELATION)
+    return [(names[a], names[b]) for a, b in np.argwhere(np.triu((is_alike | is_alike.T) & is_apart))]
+
+
+def _marker_correlation(profiles: StudyProfiles) -> np.ndarray:
+    """Return types x types: how alike they differ from the middle of their own studies, which leaves platforms out."""
+    logs = np.log(profiles.values + 3 * FLOOR)
+    sizes = np.bincount(profiles.study)
+    middles = np.array([np.median(logs[profiles.study == study], axis=0) for study in range(len(sizes))])
+    # The middle of one or two types says little, so they are set against the other studies'.
+    middles[sizes < 3] = known_mean(middles, (sizes >= 3)[None].astype(float))
+    contrasts = known_mean(logs - middles[profiles.study], membership(profiles.cell_type))
+    markers = np.argsort((np.nan_to_num(contrasts) ** 2).sum(axis=0))[-_MARKERS_A_TYPE * max(len(contrasts), 10) :]
+    known, contrasts = ~np.isnan(contrasts[:, markers]), np.nan_to_num(contrasts[:, markers])
+    contrasts -= known * contrasts.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+    squares = contrasts**2 @ known.T
+    return contrasts @ contrasts.T / np.maximum(np.sqrt(squares * squares.T), 1e-12)

@@ -30,10 +30,11 @@ class StudyProfiles(NamedTuple):
 
 
 class Consensus(NamedTuple):
-    """Types x genes; and the factors that brought each profile and each study to it."""
+    """Types x genes; the profiles that it is made of; and the factors that brought each, and each study, to it."""
 
     values: np.ndarray
     errors: np.ndarray
+    profiles: StudyProfiles
     scale: np.ndarray
     platform: np.ndarray
 
@@ -55,7 +56,7 @@ def find_consensus(profiles: StudyProfiles, reliability: np.ndarray) -> Consensu
     sampling = known_mean((errors / scale[:, None] / platform[study]) ** 2, by_type)
     disagreement = _disagreement(corrected, consensus, by_type, cell_type, n_studies > 1)
     error = np.sqrt(np.fmax(sampling, disagreement) / np.maximum(n_studies, 1))
-    return Consensus(*_fill_gaps(consensus, error), scale, platform)
+    return Consensus(*_fill_gaps(consensus, error), profiles, scale, platform)
 
 
 def common_content(content: np.ndarray, study: np.ndarray, cell_type: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

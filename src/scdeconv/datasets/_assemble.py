@@ -11,10 +11,14 @@ from scdeconv._measurement import count_step
 from scdeconv._reference.combining import BORROWED, CURATED, ONTOLOGY_TERM, combine_signatures
 from scdeconv._reference.combining_consensus import membership
 from scdeconv._signature import NO_TISSUE, STANDARD_ERROR, Platform, assemble, set_states
-from scdeconv.datasets._clusters import read_clusters
-from scdeconv.datasets._tables import Source, ancestry, borrowed_by, cell_types, clusters, recipes, sources_of
+from scdeconv.datasets._catalogue import Source, ancestry, borrowed_by, cell_types, clusters, recipes, sources_of
+from scdeconv.io import RValue, read_r
 
 MALIGNANT = "Malignant cell"
+_PHI_FLOOR = 1.1e-8  # InstaPrism writes 1e-8 for 0
+_LIBRARY_LOG2 = 5 / np.log(2)  # CellProfileLibrary multiplies its means by 5
+# Means of ln(1 + counts per 10,000) give back from a third to three quarters of those counts.
+_COUNTS_AFTER_LOGS = 5000
 
 
 def assemble_reference(name: str, paths: list[Path]) -> AnnData:
@@ -28,7 +32,7 @@ def assemble_reference(name: str, paths: list[Path]) -> AnnData:
     if len(studies) == 1:
         states = studies[0][labels.index]
     else:
-        states = _level_lineages(combine_signatures(studies, check_labels=False)[labels.index].copy(), labels)
+        states = _level_lineages(combine_signatures(studies, {}, check_labels=False)[labels.index].copy(), labels)
     signature = _gather_types(states, labels, recipes()[name].abundance)
     borrowed = {ancestry(label)[-1] for part in borrowed_by(name) for label in part.labels or ()}
     if borrowed := borrowed - {ancestry(label)[-1] for label in recipes()[name].labels or ()}:
@@ -64,7 +68,7 @@ def _clusters_under(labels: Collection[str], files: Collection[str], *, keep_oth
 
 def _pool_clusters(source: Source, path: Path, chosen: pd.DataFrame) -> AnnData:
     """Return one file as a signature with a row for each state, per million."""
-    means = read_clusters(path, source.scale).loc[chosen["cluster"]]
+    means = _read_clusters(path, source.scale).loc[chosen["cluster"]]
     values = means.to_numpy()
     totals = np.where(chosen["total"].isna(), values.sum(axis=1), chosen["total"])
     steps = np.array([[count_step(row)] for row in values])
@@ -74,14 +78,53 @@ def _pool_clusters(source: Source, path: Path, chosen: pd.DataFrame) -> AnnData:
     return _pool(rows, values * per_million, errors * per_million, pd.DataFrame(index=means.columns), source.platform)
 
 
+def _read_clusters(path: Path, scale: str) -> pd.DataFrame:
+    """Return linear means, clusters x genes, from a file of ABIS, InstaPrism or CellProfileLibrary."""
+    if path.suffix == ".txt":
+        return pd.read_csv(path, sep="\t", index_col=0).T
+    if path.suffix == ".RDS":
+        (phi,) = read_r(path).values()
+        means = _table(phi["phi.cs"])
+        symbols = means.columns.str.replace(r"_ENSG\d+$", "", regex=True)  # the ID is added where a symbol repeats
+        return (means * (means > _PHI_FLOOR)).T.groupby(symbols, sort=False).sum().T
+    means = _table(read_r(path)["profile_matrix"])
+    if scale == "log2 x 5":
+        return np.expm1(means / _LIBRARY_LOG2)
+    if scale == "log2 CPM x 5":
+        return means.apply(lambda row: _undo_logs(row / _LIBRARY_LOG2, 1e6), axis=1, raw=True)
+    if scale == "log rescaled":
+        return means.apply(lambda row: _undo_logs(row / _log_factor(row), 1e4), axis=1, raw=True)
+    return means
+
+
+def _table(value: RValue) -> pd.DataFrame:
+    values, genes, names = value.matrix()
+    return pd.DataFrame((values.toarray() if hasattr(values, "toarray") else values).T, names, genes, dtype=float)
+
+
+def _undo_logs(mean_logs: np.ndarray, total: float) -> np.ndarray:
+    """Return mean counts from means of ln(1 + counts), in cells that were normalised to `total`.
+
+    A weak gene is 0 in most cells, so its mean log is far too low, and in proportion to the cells that have it. What
+    the exponential leaves of the total is therefore shared out by the mean logs.
+    """
+    counts = np.expm1(mean_logs)
+    return counts + (total - counts.sum()) * mean_logs / mean_logs.sum()
+
+
+def _log_factor(means: np.ndarray) -> float:
+    """Find what a cluster's mean logs were multiplied by, from the counts that they must give back."""
+    from scipy.optimize import brentq
+
+    return brentq(lambda factor: np.expm1(means / factor).sum() - _COUNTS_AFTER_LOGS, means.max() / 10, means.sum())
+
+
 def _level_lineages(states: AnnData, labels: pd.Series) -> AnnData:
     """Give the states of a lineage one sum. One that only some studies have would otherwise lie at their level."""
     sums = pd.Series(np.asarray(states.X).sum(axis=1))
     factors = (sums.groupby(_facts(labels)["lineage"]).transform("median") / sums).to_numpy()
-    states.X, states.layers[STANDARD_ERROR] = (
-        states.X * factors[:, None],
-        states.layers[STANDARD_ERROR] * factors[:, None],
-    )
+    states.X = states.X * factors[:, None]
+    states.layers[STANDARD_ERROR] = states.layers[STANDARD_ERROR] * factors[:, None]
     states.obs["rna_content"] /= factors
     return states
 
@@ -95,9 +138,8 @@ def _gather_types(states: AnnData, labels: pd.Series, abundance: dict[str, float
         rows["abundance"] = labels.map(abundance)
     values, errors = np.asarray(states.X), np.asarray(states.layers[STANDARD_ERROR])
     signature = _pool(rows, values, errors, states.var.copy(), states.uns["platform"])
-    signature.obs = signature.obs.assign(
-        **_facts(signature.obs_names), lineage_source=CURATED, malignant=signature.obs_names == MALIGNANT
-    )
+    signature.obs = signature.obs.assign(**_facts(signature.obs_names), lineage_source=CURATED)
+    signature.obs["malignant"] = signature.obs_names == MALIGNANT
     signature.uns["malignant"] = [MALIGNANT] * signature.obs["malignant"].any().item()
     if signature.uns["malignant"]:  # which normal cells it is like
         signature.obs.loc[MALIGNANT, "lineage"] = _facts(labels[types == MALIGNANT])["lineage"][0]
@@ -117,8 +159,7 @@ def _pool(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray, var: pd.Da
     shares = membership(codes, rna / np.bincount(codes, rna)[codes])
     summaries = {"rna_content": "mean", "rna_content_sd": "mean", "nuclei": "all", "abundance": "sum"}
     obs = rows.groupby(codes).agg({name: how for name, how in summaries.items() if name in rows})
-    signature = assemble(
-        shares @ values, obs.assign(cell_type=names, total=1e6), var, scale="linear", platform=platform
-    )
+    obs = obs.assign(cell_type=names, total=1e6)
+    signature = assemble(shares @ values, obs, var, scale="linear", platform=platform)
     signature.layers[STANDARD_ERROR] = np.sqrt(shares**2 @ errors**2)
     return signature

@@ -1,14 +1,44 @@
-"""The names of the public references, and their files."""
+"""The public references' names, and the curated tables that say what each is made of."""
 
 import re
+import tomllib
 from difflib import SequenceMatcher
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from scdeconv import _download
 from scdeconv._messages import InputError, listed
-from scdeconv.datasets._tables import contents, recipes, sources_of
+from scdeconv._signature import Platform
+
+TABLES = Path(__file__).parent / "tables"
+
+
+class Source(NamedTuple):
+    """One published file. `tables/README.md` explains the fields, here and in `Recipe`."""
+
+    file: str
+    platform: Platform
+    scale: str
+    per_cell: bool
+    licence: str
+    citation: str
+    address: str
+    sha256: str
+
+
+class Recipe(NamedTuple):
+    """What a reference, or a part that several borrow, takes from which files."""
+
+    files: list[str]
+    tissue: str = ""
+    labels: list[str] | None = None
+    borrows: tuple[str, ...] = ()
+    parenchyma: tuple[str, ...] = ()
+    abundance: dict[str, float] | None = None
+    method: str = "robust"
 
 
 def catalogue() -> pd.DataFrame:
@@ -35,16 +65,9 @@ def catalogue() -> pd.DataFrame:
 
 
 def download(name: str) -> list[Path]:
-    """Put a public reference's files in the cache, as for a machine that will have no network.
+    """Put the files of a name from :func:`catalogue` in the cache, and return their paths.
 
-    Parameters
-    ----------
-    name
-        A name from :func:`catalogue`.
-
-    Returns
-    -------
-    The files' paths. Those that the cache has already are only checked.
+    Use it for a machine that will have no network. Files that the cache has already are only checked.
 
     Examples
     --------
@@ -79,3 +102,51 @@ def _likeness(text: str, name: str) -> float:
 
 def _words(text: str) -> list[str]:
     return re.findall("[a-z0-9]+", text[-200:].lower().replace("tumor", "tumour"))
+
+
+@cache
+def sources() -> dict[str, Source]:
+    """Return the published files by their names in the cache."""
+    return {row[0]: Source(*row) for row in pd.read_csv(TABLES / "files.csv").itertuples(index=False)}
+
+
+@cache
+def clusters() -> pd.DataFrame:
+    """Return each file's clusters with their labels, less those that are left out."""
+    return pd.read_csv(TABLES / "clusters.csv").dropna(subset="label")
+
+
+@cache
+def cell_types() -> pd.DataFrame:
+    """Return each label's parent, lineage and Cell Ontology term."""
+    return pd.read_csv(TABLES / "cell_types.csv").set_index("label")
+
+
+@cache
+def ancestry(label: str) -> tuple[str, ...]:
+    """Return a label and the ever coarser ones that it falls under. The last is its cell type."""
+    parent = cell_types().loc[label, "parent"]
+    return (label, *ancestry(parent)) if isinstance(parent, str) else (label,)
+
+
+@cache
+def recipes() -> dict[str, Recipe]:
+    """Return the references by their names."""
+    return {name: Recipe(**recipe) for name, recipe in contents()["references"].items()}
+
+
+def borrowed_by(name: str) -> list[Recipe]:
+    """Return the parts or other references that complete a reference."""
+    return [recipes().get(part) or Recipe(**contents()["parts"][part]) for part in recipes()[name].borrows]
+
+
+def sources_of(name: str) -> list[Source]:
+    """Return the files that a reference is made of, its own first."""
+    names = (file for recipe in (recipes()[name], *borrowed_by(name)) for file in recipe.files)
+    return [sources()[file] for file in dict.fromkeys(names)]
+
+
+@cache
+def contents() -> dict[str, Any]:
+    """Return the `references`, the `parts` that they borrow, and the advice on `removed` names."""
+    return tomllib.loads((TABLES / "references.toml").read_text(encoding="utf-8"))

@@ -18,8 +18,7 @@ from scdeconv._reference.combining import combine_signatures
 from scdeconv._signature import NO_TISSUE, assemble
 from scdeconv._version import __version__
 from scdeconv.datasets._assemble import assemble_reference
-from scdeconv.datasets._catalogue import download, find_name
-from scdeconv.datasets._tables import recipes, sources_of
+from scdeconv.datasets._catalogue import download, find_name, recipes, sources_of
 from scdeconv.io import as_signature, read_signature, write_h5ad
 
 _One: TypeAlias = AnnData | pd.DataFrame | str | os.PathLike[str]
@@ -70,7 +69,7 @@ def find_signature(signature: SignatureSource | None, bulk: AnnData | None = Non
         signature = bulk.uns[_slots.SIGNATURE]
     if isinstance(signature, list | tuple):
         found = [find_signature(one, scale=scale) for one in signature]
-        return found[0] if len(found) == 1 else combine_signatures(found)
+        return found[0] if len(found) == 1 else combine_signatures(found, {})
     if is_name(signature):
         return reference(find_name(str(signature), "is neither a file nor the name of a public reference"))
     return as_signature(signature, scale=scale)

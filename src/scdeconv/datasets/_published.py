@@ -1,14 +1,43 @@
-"""The two papers' own matrices. They have no licence, so they are downloaded and never shipped."""
+"""Data as others published them: scanpy's cells, and two papers' matrices, which have no licence to be shipped."""
 
 import re
 
+import numpy as np
+import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scdeconv._genes import gene_symbols
 from scdeconv._messages import InputError, listed
 from scdeconv.datasets._load import reference
 
 TISSUES = ("blood", "bone marrow", "kidney", "liver", "lung", "mammary gland", "muscle", "small intestine", "spleen")
+
+
+def pbmc() -> AnnData:
+    """Return 700 human blood cells x 765 genes, as UMI counts. No network is needed.
+
+    They are the sample of 10x Genomics' 68k PBMCs (Zheng et al. 2017, Nature Communications 8:14049) that scanpy
+    ships. That is enough to try scdeconv, and too little for claims about accuracy.
+
+    Returns
+    -------
+    The counts in `X`, and the authors' labels in `obs["cell_type"]`.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> sd.datasets.pbmc().shape
+    (700, 765)
+    """
+    import scanpy as sc
+
+    cells = sc.datasets.pbmc68k_reduced()
+    # scanpy keeps log1p of counts per 10,000, and each cell's total, which together give the counts back.
+    counts = np.expm1(cells.raw.X.toarray()) * cells.obs["n_counts"].to_numpy()[:, None] / 1e4
+    obs = pd.DataFrame({"cell_type": cells.obs["bulk_labels"]}).rename_axis(None)
+    var = pd.DataFrame(index=cells.raw.var_names.tolist())
+    return AnnData(sparse.csr_matrix(np.rint(counts), dtype=np.float32), obs=obs, var=var)
 
 
 def tissue_immucc(tissue: str) -> AnnData:
@@ -73,11 +102,7 @@ def refges() -> AnnData:
 
 
 def seq_immucc_genes() -> list[str]:
-    """Download seq-ImmuCC's 162 genes.
-
-    Returns
-    -------
-    Their mouse symbols. A row that has none keeps its published name.
+    """Download seq-ImmuCC's 162 genes, as mouse symbols. A row that has none keeps its published name.
 
     Examples
     --------
@@ -91,11 +116,7 @@ def seq_immucc_genes() -> list[str]:
 
 
 def tissue_immucc_genes() -> list[str]:
-    """Download the genes of tissue-ImmuCC's nine matrices.
-
-    Returns
-    -------
-    Every mouse symbol that one of them has, sorted.
+    """Download tissue-ImmuCC's genes: every mouse symbol that one of its nine matrices has, sorted.
 
     Examples
     --------
