@@ -119,7 +119,9 @@ def _split_genes(
     total = (n_samples * ratios.var(axis=0) + _PRIOR_SAMPLES * prior) / (n_samples - n_patterns - 1 + _PRIOR_SAMPLES)
     noise = (_TECHNICAL * np.sqrt(total / prior)).astype(np.float32) + counting
     own = _scaled_to(usual, parts[:, some], np.maximum(total - noise.mean(axis=0), 0.2 * total))
-    reliability = _reliability(shares[some] @ states.members, before, parts[:, some], in_patterns, own, noise[some])
+    reliability = _reliability(
+        shares[some] @ states.members.astype(np.float32), before, parts[:, some], in_patterns, own, noise[some]
+    )
     gene_share = (parts[:, some] / fitted[some]).mean(axis=1)
 
     if not with_noise:
@@ -167,6 +169,11 @@ def _reliability(
     told /= told.sum(axis=1, keepdims=True).clip(1)
     recovered = shared * np.einsum("ks,ksg->kg", told, first / first.sum(axis=0))
     recovered += own * np.einsum("ks,ksg->kg", told, second / (second.sum(axis=0) + noise))
+    # What the states explain is known already, and counts as far as the sample shows the type's part of the gene.
+    logs = np.log(before / shares.T[:, :, None])
+    logs -= np.einsum("ks,ksg->kg", told, logs)[:, None]
+    by_states = np.einsum("ks,ksg->kg", told, (logs * before / before.sum(axis=0)) ** 2)
+    recovered += by_states
     # An error in a type's share moves all its genes, and is larger beside a small share.
     by_share = (told * (_SHARE_ERROR / np.maximum(shares.T, LEAST_SHARE)) ** 2).sum(axis=1, keepdims=True)
-    return recovered / np.sqrt((shared + own) * (recovered + by_share) + 1e-30)
+    return recovered / np.sqrt((shared + own + by_states) * (recovered + by_share) + 1e-30)
