@@ -41,8 +41,8 @@ class TumourParameters:
     #: Below this share of the RNA, a sample is hardly called a tumour, and so needs no evidence of one.
     trace: float = 0.1
     #: Of the way from tumours to normal samples, a sample is wholly tumour up to the first, and normal from the second.
-    tumour_level: float = 0.3
-    normal_level: float = 0.6
+    tumour_level: float = 0.25
+    normal_level: float = 0.65
 
 
 class Compartments(NamedTuple):
