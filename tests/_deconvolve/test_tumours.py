@@ -144,6 +144,13 @@ def test_what_does_not_go_with_a_tumour_is_refused(options, message):
         run(normals(), signature("Tumour"), **options)
 
 
+def test_a_label_that_may_be_a_clone_or_a_lymphocyte_is_refused():
+    profiles = sim.profiles().loc[[*STROMA, "Tumour"]].rename(index={"Tumour": "Tumor_B"}).T
+    with pytest.raises(ValueError, match="or a tumour's lymphocytes"):
+        run(tissue(PURITY), profiles)
+    assert sd.get.fit(run(tissue(PURITY), profiles, malignant="Tumor_B"))["purity"].min() > 0.3
+
+
 def test_a_label_that_says_tumour_can_be_turned_off():
     assert sd.get.fit(run(tissue(PURITY), signature("Tumour"), malignant=False))["purity"].isna().all()
 

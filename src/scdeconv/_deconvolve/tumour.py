@@ -24,7 +24,7 @@ _PARENCHYMA, _STROMA = ("epithelial", "neural", "germ"), ("stromal", "endothelia
 _TUMOUR = r"cancer|tumou?r|(carcin|melan|sarc|gli|blast|lymph|myel|mesotheli)oma|leuka?emi"
 _DENIED = r"\b(non|not|pre|peri|anti|para) ?(malig|neopl|canc|tumo)|normal|benign|adjacent|associated|infiltrat"
 _GUEST = (
-    r"\b([bt] |tumou?r [bt]\b|(nk|dc|ecs?|cd[48]|treg|cafs?|tams?|tils?|fibro|endo|mast)\b)|fibroblast|endothel|"
+    r"\b([bt] |(nk|dc|ecs?|cd[48]|treg|cafs?|tams?|tils?|fibro|endo|mast)\b)|fibroblast|endothel|"
     r"pericyte|stroma|vessel|vascul|macro|monocy|myeloid|dendritic|neutrophil|plasma|lymphocy|immune|microenv"
 )
 
@@ -34,9 +34,9 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
     if malignant is None or isinstance(malignant, bool | np.bool_):
         marked = signature.obs["malignant"].to_numpy(dtype=bool) if "malignant" in signature.obs else []
         own = list(pd.unique(signature.obs["cell_type"].to_numpy(dtype=object)[marked]))
-        if not own and len(by_name := list(filter(says_tumour, labels))) < len(labels):
-            own = by_name
-        return own if malignant is None else (own or [MALIGNANT]) if malignant else []
+        if malignant is not None and not malignant:
+            return []
+        return own or _labels_by_name(labels) or ([MALIGNANT] if malignant else [])
     named = list(dict.fromkeys(map(str, malignant if pd.api.types.is_list_like(malignant) else [malignant])))
     if absent := [label for label in named if label not in labels]:
         raise InputError(
@@ -46,10 +46,22 @@ def malignant_labels(signature: AnnData, labels: list[str], malignant: bool | st
     return named
 
 
+def _labels_by_name(labels: list[str]) -> list[str]:
+    named = list(filter(says_tumour, labels))
+    if unclear := [label for label in named if re.fullmatch(r"(?i)tumou?r[\W_]*[bt]", label)]:
+        raise InputError(
+            f"{listed(unclear)} may be cancer cells, or a tumour's lymphocytes. Name the cancer cells' labels as "
+            "malignant=, or set malignant=False."
+        )
+    return named if len(named) < len(labels) else []  # cell lines alone are no tissue
+
+
 def says_tumour(label: str) -> bool:
     """Tell "Cancer Epithelial" and "malignant B" from "Cancer-associated fibroblast" and "tumour endothelium"."""
     words = re.sub(r"[\W_]+", " ", str(label).lower())
-    is_named = re.search("malignan|neoplas", words) or (re.search(_TUMOUR, words) and not re.search(_GUEST, words))
+    is_named = re.search("malignan|neoplas|cell lymphoma", words) or (
+        re.search(_TUMOUR, words) and not re.search(_GUEST, words)
+    )
     return bool(is_named) and not re.search(_DENIED, words)
 
 
@@ -107,7 +119,7 @@ def fit_tumours(table: Table) -> Weights:
 def find_compartments(lineages: np.ndarray, is_malignant: np.ndarray, known: pd.DataFrame) -> Compartments:
     """Sort states by their lineage's row in the table `known`. With no malignant one, foreign RNA is the tumour."""
     malignant, lineages = np.append(is_malignant, not is_malignant.any()), np.append(lineages, NO_LINEAGE)
-    rows = known.reindex(lineages)
+    rows = known.reindex(lineages, columns=["family", "leukocyte"])
     is_kin = np.isin(lineages, lineages[malignant]) & (lineages != NO_LINEAGE)
     parenchyma = ~malignant & (rows["family"].isin(_PARENCHYMA).to_numpy() | is_kin)
     others = ~malignant & ~parenchyma
