@@ -82,8 +82,11 @@ class Case:
         estimate, lower, upper = (
             table[end][truth.columns].div(measured, axis=0) for end in ("estimate", "lower", "upper")
         )
+        own = sd.get.fractions(bulk, quantity=self.quantity, intervals=True)
         scores = {
             "RMSE": np.sqrt(((estimate - truth) ** 2).mean(axis=1)),
+            "Largest error": (estimate - truth).abs().max(axis=1),
+            "Width of rare types": (own["upper"] - own["lower"]).where(own["estimate"] < 0.02).mean(axis=1),
             "Coverage": ((lower <= truth) & (truth <= upper)).mean(axis=1),
             "Width": (upper - lower).mean(axis=1),
         }

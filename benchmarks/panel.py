@@ -62,8 +62,14 @@ def main(folder):
     print("\nSolid tissue without malignant=: RMSE {:.3f}, r {:.2f}".format(*np.mean(plain, axis=0)))
     further, more_samples = run(further_cases())
     show("Further pairs", summarise(further))
-    for title, rows in (("the panel", samples), ("further pairs", more_samples)):
-        show(f"RMSE of a sample, in {title}", rows.groupby("Flagged")["RMSE"].agg(Samples="size", RMSE="mean"))
+    promises = {}
+    for title, rows in (("The panel", samples), ("Further pairs", more_samples)):
+        is_wrong, flagged = rows["Largest error"] > 0.25, rows["Flagged"]
+        promises[title] = len(rows), (is_wrong & ~flagged).mean(), (~is_wrong & flagged).mean()
+    columns = ["Samples", "ok, and off by over 0.25", "Flagged, and not"]
+    show("Statuses", pd.DataFrame.from_dict(promises, orient="index", columns=columns))
+    rare = samples.loc[samples["Tissue"] == "Blood", "Width of rare types"].mean()
+    print(f"\nIn blood, the interval of a type under 2% has a mean width of {rare:.3f}")
 
 
 if __name__ == "__main__":

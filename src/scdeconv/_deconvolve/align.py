@@ -163,7 +163,7 @@ class Table:
 def align(
     reader: BulkReader, shared: SharedSignature, tissues: np.ndarray, measurement: Measurement, options: Options
 ) -> list[Table]:
-    """Return a table for each of the samples' tissues. None depends on which tissues the other samples are of."""
+    """Return a table for each of the samples' tissues."""
     alignment = Alignment(reader, shared.types, shared.positions, measurement.unit, options.quantile_map)
     parameters, tables = _parameters_on(measurement, options), []
     lengths = relative_lengths(shared.types.var)

@@ -49,7 +49,7 @@ class SharedSignature:
         """Return what the bulk is measured against."""
         n_markers = sum(map(len, self.bulk_markers.values()))
         share = n_markers / max(priors.n_markers, 1)
-        states = self.errors, pd.factorize(self.states["profile"].to_numpy())[0], self.roles.fitted
+        states = self.errors, self.states["profile"].to_numpy(), self.roles.fitted
         return Yardstick(self.profiles, str(self.types.uns["platform"]), *states, self.positions, self.types.var, share)
 
 
@@ -101,9 +101,10 @@ def share_genes(
     var = pd.DataFrame({"symbol": symbol, "length": lengths, "bulk_length": bulk_lengths}, index=index)
 
     used = np.isin(signature.obs["tissue"].to_numpy(), pd.unique(tissues))
+    rows: np.ndarray | slice = slice(None)
     if not used.all():
-        obs["profile"] = (np.cumsum(used) - 1)[obs["profile"].to_numpy()]
-        signature = signature[used].copy()
+        rows, signature = used[obs["profile"].to_numpy()], signature[used].copy()
+        obs = obs.assign(profile=(np.cumsum(used) - 1)[obs["profile"].to_numpy()])[rows]
     layers = {name: np.asarray(signature.layers[name]) for name in (STANDARD_ERROR, CHOSEN) if name in signature.layers}
     layers[MARKER] = mark(signature, roles.fitted, match.reference >= 0)
     types = AnnData(
@@ -113,7 +114,7 @@ def share_genes(
         layers={name: take(table) for name, table in layers.items()},
         uns={name: value for name, value in signature.uns.items() if name != STATES} | {"platform": platform},
     )
-    profiles, errors = take(states.X), take(states.layers[STANDARD_ERROR])
+    profiles, errors = take(states.X[rows]), take(states.layers[STANDARD_ERROR][rows])
     if STATES in signature.uns and STATES in signature.varm:
         types.uns[STATES] = signature.uns[STATES]
         types.varm[STATES] = take(np.asarray(signature.varm[STATES]).T).T.astype(np.float32)

@@ -1,7 +1,6 @@
 """Gather each tissue's answers into one result, and write it with a record of how it came about."""
 
 from dataclasses import asdict
-from functools import cache
 from importlib import import_module
 from itertools import compress
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from anndata import AnnData
 from scdeconv import _result, _slots
 from scdeconv._deconvolve.align import Alignment, Table
 from scdeconv._deconvolve.cells import Fractions, Shares
+from scdeconv._deconvolve.options import Options
 from scdeconv._deconvolve.shared import MARKER, commonest
 from scdeconv._deconvolve.summary import describe_run, describe_trouble, find_inseparable
 from scdeconv._deconvolve.weights import Weights
@@ -23,17 +23,7 @@ from scdeconv._model.uncertainty import bounds
 from scdeconv._priors import MALIGNANT
 from scdeconv._result import FAILED, Flag, status
 
-_NUMBERS = (
-    "correlation",
-    "rmse",
-    "p_value",
-    "unknown",
-    "purity",
-    "purity_lower",
-    "purity_upper",
-    "aneuploidy",
-    "platform_gap",
-)
+_NUMBERS = ("correlation", "rmse", "p_value", "unknown", "purity", "purity_lower", "purity_upper", "aneuploidy")
 _TEXTS = ("unexplained_genes", "missing_lineages", "missing_markers")
 _SIZE_SOURCES = {"given": "given", "prior": "published", "reference": "reference"}
 _WITNESS_GENES = 32
@@ -61,13 +51,7 @@ def store(
     shares, covariances = _gather_shares(tables, answers, bulk.n_obs)
     fit = _fit_table(tables, answers, bulk.obs_names)
     if options.malignant:
-        is_malignant, cells = np.isin(options.labels, options.malignant), shares[""][0]
-        fit["purity"] = purity = pd.DataFrame(cells[:, is_malignant]).sum(axis=1, min_count=1).to_numpy()
-        variance = _result.variance_of_sums(covariances[_slots.COVARIANCE], is_malignant[:, None])[:, 0]
-        fit["purity_lower"], fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
-        fit.loc[fit["flags"].to_numpy() & Flag.MAY_BE_NORMAL > 0, "purity_lower"] = 0
-    if options.normal is not None:
-        fit["normal"] = options.normal
+        _add_purity(fit, shares[""][0], covariances[_slots.COVARIANCE], options)
     record = _record(tables, answers) | arguments
     record["genes"]["n_used"] = int(fit["n_genes"].max())
     finest = _slots.STATES if _slots.STATES in shares else ""
@@ -77,7 +61,6 @@ def store(
     notes, troubles = describe_run(record, *shares[""]), describe_trouble(record, fit, key, "spatial" in bulk.obsm)
     for answer in answers:
         record |= answer.weights.record
-        notes += [line for line in answer.weights.notes if line not in notes]
     record |= {"notes": np.array(notes, dtype=str), "warnings": np.array(troubles, dtype=str)}
     seen = witness(alignment)  # before the copy, which closes a backed file
 
@@ -178,7 +161,7 @@ def _fit_table(tables: list[Table], answers: list[Answer], samples: pd.Index) ->
     columns |= {name: np.zeros(len(samples), dtype=int) for name in ("flags", "n_genes", "length_power")}
     columns |= {name: np.full(len(samples), "", dtype=object) for name in (*_TEXTS, "tissue")}
     columns["length_power"][:] = tables[0].measurement.length_power
-    columns["platform_gap"][:] = tables[0].measurement.platform == "other"
+    columns["platform_gap"] = np.full(len(samples), float(tables[0].measurement.platform == "other"))
     for table in tables:
         columns["tissue"][[*table.rows, *table.faults]] = table.states.tissue
         columns["flags"][list(table.faults)] = list(table.faults.values())
@@ -187,16 +170,22 @@ def _fit_table(tables: list[Table], answers: list[Answer], samples: pd.Index) ->
             columns.setdefault(name, np.full(len(samples), np.nan))[answer.table.rows] = values
     keys = list(zip(*(columns[name] for name in ("flags", *_TEXTS[1:])), strict=True))
     worded, failed = {key: status(*key) for key in set(keys)}, columns["flags"] & FAILED > 0
-    columns["unknown"][failed] = np.nan
-    columns = {
-        "status": [worded[key] for key in keys],
-        "failed": failed,
-        "poor_fit": (columns["flags"] > 0) & ~failed,
-    } | columns
+    columns["unknown"][failed], is_poor = np.nan, (columns["flags"] > 0) & ~failed
+    columns = {"status": [worded[key] for key in keys], "failed": failed, "poor_fit": is_poor} | columns
     for name in ("status", "tissue", *_TEXTS):
         codes, texts = pd.factorize(np.asarray(columns[name], dtype=object), sort=True)
         columns[name] = pd.Categorical.from_codes(codes, texts, validate=False)
     return pd.DataFrame(columns, index=samples)
+
+
+def _add_purity(fit: pd.DataFrame, cells: np.ndarray, covariance: np.ndarray, options: Options) -> None:
+    is_malignant = np.isin(options.labels, options.malignant)
+    fit["purity"] = purity = pd.DataFrame(cells[:, is_malignant]).sum(axis=1, min_count=1).to_numpy()
+    variance = _result.variance_of_sums(covariance, is_malignant[:, None])[:, 0]
+    lower, fit["purity_upper"] = bounds(purity, variance, 0.9, options.parameters.interval_offset)
+    fit["purity_lower"] = np.where(fit["flags"].to_numpy() & Flag.MAY_BE_NORMAL, 0, lower)
+    if options.normal is not None:
+        fit["normal"] = options.normal
 
 
 def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
@@ -206,7 +195,7 @@ def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
     return tables[0].measurement._asdict() | {
         "method": options.method,
         "parameters": asdict(options.parameters),
-        "constants": {module: dict(numbers) for module, numbers in _fixed_constants().items()},
+        "constants": {name.partition(".")[2]: _constants_of(name) for name in _MODULES_WITH_CONSTANTS.split()},
         "priors": {"lineages": options.priors.lineages.copy(), "genes": options.priors.genes.copy()},
         "has_lengths": bool(np.isfinite(shared.types.var["bulk_length"].to_numpy()).mean() > 0.5),
         "quantile_map": options.quantile_map,
@@ -222,18 +211,10 @@ def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
     }
 
 
-@cache
-def _fixed_constants() -> dict[str, dict[str, float]]:
-    """Return, by module, the numbers that are no `Parameters`. Reading them off the modules leaves none out."""
-    modules = {
-        name.partition(".")[2]: vars(import_module(f"scdeconv.{name}")) for name in _MODULES_WITH_CONSTANTS.split()
-    }
-    return {
-        module: {
-            name.strip("_"): value for name, value in names.items() if name.isupper() and type(value) in (int, float)
-        }
-        for module, names in modules.items()
-    }
+def _constants_of(module: str) -> dict[str, float]:
+    """Return the numbers that are no `Parameters`. Reading them off their module leaves none out."""
+    names = vars(import_module(f"scdeconv.{module}"))
+    return {name.strip("_"): value for name, value in names.items() if name.isupper() and type(value) in (int, float)}
 
 
 def _describe_types(tables: list[Table], answers: list[Answer]) -> pd.DataFrame:

@@ -25,6 +25,5 @@ class Weights:
     #: Columns of the fit table that only the method knows, and further tables for `obsm`, by their key's suffix.
     metrics: dict[str, np.ndarray]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    #: Further entries of the stored record, and lines for the log.
+    #: Further entries of the stored record.
     record: dict[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()

@@ -5,21 +5,8 @@ from math import isfinite
 
 from scdeconv._messages import InputError
 
-_POSITIVE = (
-    "floor",
-    "n_genes",
-    "degrees_of_freedom",
-    "concentration",
-    "sibling_concentration",
-    "stated_concentration",
-    "cd4_to_cd8",
-    "usual_variance",
-    "information",
-    "own_floor",
-    "own_variance",
-    "usually_explained",
-    "interval_offset",
-)
+_POSITIVE = ("floor", "own_floor", "n_genes", "degrees_of_freedom", "cd4_to_cd8", "information", "usually_explained")
+_POSITIVE_KINDS = ("concentration", "usual_variance", "own_variance", "offset")
 
 
 @dataclass(frozen=True)
@@ -117,9 +104,8 @@ class Parameters:
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
             value = getattr(self, name)
-            if not isfinite(value) or (value < 0 and name != "skew") or (value == 0 and name in _POSITIVE):
-                raise InputError(
-                    f"The parameter {name} is {value!r}. It must be {'>' if name in _POSITIVE else '>='} 0."
-                )
+            is_positive = name in _POSITIVE or name.endswith(_POSITIVE_KINDS)
+            if not isfinite(value) or (value < 0 and name != "skew") or (value == 0 and is_positive):
+                raise InputError(f"The parameter {name} is {value!r}. It must be {'>' if is_positive else '>='} 0.")
         if not -0.5 <= self.skew <= 0.3:
             raise InputError(f"The parameter skew is {self.skew!r}. Keep it between -0.5 and 0.3.")

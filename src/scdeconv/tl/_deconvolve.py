@@ -134,7 +134,7 @@ def deconvolve(
     `obsm["fractions_covariance"]`, `obsm["fractions_rna_covariance"]`
         What :func:`scdeconv.get.fractions` makes other intervals from.
     `obsm["fractions_states"]`, `obsm["fractions_rna_states"]`
-        The shares of the states, if the signature has any.
+        The shares of the states, if the signature has any. They have intervals and covariances too.
     `obsm["fractions_fit"]`
         Each sample's status and fit, as :func:`scdeconv.get.fit` describes.
     `uns["fractions"]`, `varm["fractions"]`
@@ -221,10 +221,8 @@ def _sample_tissues(bulk: AnnData, signature: AnnData, tissue: str | None) -> np
             raise InputError(f"obs[{tissue!r}] is empty for {listed(bulk.obs_names[absent])}. Fill in their tissue.")
         codes, names = pd.factorize(bulk.obs[tissue].astype(str))
     else:
-        codes, names = (
-            np.zeros(bulk.n_obs, dtype=int),
-            [known[0] if tissue is None and len(set(known)) == 1 else tissue],
-        )
+        only = known[0] if tissue is None and len(set(known)) == 1 else tissue
+        codes, names = np.zeros(bulk.n_obs, dtype=int), [only]
     found = []
     for name in names:
         if name is None or find_tissue(name, known) is None:
