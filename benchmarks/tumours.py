@@ -21,7 +21,7 @@ from scdeconv._deconvolve import tumour
 COHORTS = sorted(sheet.stem for sheet in (PANEL / "tumours/samples").glob("*.csv"))
 OWN = {"brca": "breast_cancer", "gbm": "glioblastoma", "luad": "lung_cancer", "kirc": "kidney_cancer"}
 OWN["kirp"] = OWN["kirc"]
-CHOICES = {"skew": (-0.2, -0.3, -0.4, -0.5), "gain": (2.0, 2.4, 2.8, 3.2)}
+CHOICES = {"skew": (-0.2, -0.3, -0.4, -0.5), "gain": (2.0, 2.35, 2.7, 3.05)}
 
 reference = cache(lambda name: sd.datasets.reference(f"human/{name}"))
 

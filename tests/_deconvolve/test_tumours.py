@@ -171,7 +171,7 @@ def test_labels_that_only_mention_one(label):
 
 
 @pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
-def test_real_kidney_tumours_and_normals(shared, tmp_path, monkeypatch):
+def test_real_tumours_and_normals(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("SCDECONV_CACHE", str(shutil.copytree(shared / "published/catalogue", tmp_path / "cache")))
     values = pd.read_csv(shared / "panel/tumours/bulk/kirp.csv.gz", index_col=0).clip(lower=0).T
     truth = pd.read_csv(shared / "panel/tumours/samples/kirp.csv", index_col=0).loc[values.index]
@@ -180,5 +180,8 @@ def test_real_kidney_tumours_and_normals(shared, tmp_path, monkeypatch):
     assert np.sqrt(((fit["purity"] - truth["purity"])[~is_normal] ** 2).mean()) < 0.125
     assert (fit["status"][~is_normal] == "ok").mean() > 0.85
     assert not ((fit["status"] == "ok") & (fit["purity"] > 0.25))[is_normal].any()
+    # Lymph nodes that are half B cells, in a table that lacks a few of their markers.
+    nodes = pd.read_csv(shared / "data/bulk/racle2017.csv.gz", index_col=0)[["LAU355", "LAU1314"]].T
+    assert sd.get.fractions(run(nodes, reference, malignant=True))["B cell"].min() > 0.4
     told = is_normal & (is_normal.cumsum() % 2 == 0)
     assert sd.get.fit(run(values, reference, malignant=True, normal=told))["purity"][is_normal & ~told].mean() < 0.05

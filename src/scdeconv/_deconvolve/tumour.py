@@ -108,7 +108,6 @@ def fit_tumours(table: Table) -> Weights:
     is_settled = table.measurement.platform == "same" and not is_added
     return replace(
         fitted,
-        explained=fitted.explained if is_settled else np.ones(len(table.rows)),
         flags=fitted.flags | (has_tumour & (evidence < 1) & (not is_settled)) * Flag.MAY_BE_NORMAL,
         metrics=fitted.metrics | {"aneuploidy": np.sqrt(np.maximum(dosage.variance, 0))},
         tables={_slots.ARMS: arms} if arms.size else {},
@@ -131,12 +130,11 @@ def _fit_and_share_out(table: Table, compartments: Compartments, evidence: np.nd
     states, parameters, measurement = table.states, table.parameters, table.measurement
     if measurement.platform == "same":
         fitted = fit_robust(table, states.is_malignant)
-        return replace(fitted, weights=with_foreign(fitted.weights, compartments.malignant))
+        weights = with_foreign(fitted.weights, compartments.malignant)
+        return replace(fitted, weights=weights, explained=fitted.explained + weights[:, -1])
     is_consensus = table.shared.types.uns["params"].get("n_studies", 1) >= CONSTANTS.n_studies
     if by_lowest := is_consensus and not measurement.has_background:
-        changed = {
-            name: getattr(CONSTANTS, name) for name in ("skew", "tumour_sd", "concentration", "shared_profile_variance")
-        }
+        changed = {name: value for name, value in asdict(CONSTANTS).items() if hasattr(parameters, name)}
         strongest = states.gene_weights * (states.gene_weights >= np.sort(states.gene_weights)[-CONSTANTS.n_genes :][0])
         table = replace(
             table, parameters=replace(parameters, **changed), states=replace(states, gene_weights=strongest)
@@ -148,7 +146,9 @@ def _fit_and_share_out(table: Table, compartments: Compartments, evidence: np.nd
     weights = share_out(fitted.weights, compartments, leftover, evidence, parameters, CONSTANTS)
     if by_lowest:
         weights = undo_lowest_markers(weights, compartments, evidence, CONSTANTS)
-    return replace(fitted, weights=weights)
+    # Only one study's tumour cells are meant to explain the tumour, so only there is little explained a poor fit.
+    is_judged = states.is_malignant.any() and not by_lowest
+    return replace(fitted, weights=weights, explained=fitted.explained if is_judged else np.ones(len(weights)))
 
 
 def _add_normal_tissue(fitted: Weights, malignant: np.ndarray, share: np.ndarray) -> Weights:

@@ -26,12 +26,14 @@ class TumourParameters:
     tumour_sd: float = 1.5
     concentration: float = 18.0
     n_genes: int = 1000
+    #: A marker or two may be wholly lost to a table's annotation, and must not take an abundant type to 0 with them.
+    degrees_of_freedom: float = 15.0
     #: The tumour's amount then hardly rests on its profile, so this stands in for the error that would come of that.
     shared_profile_variance: float = 0.1
     #: Only profiles that this many studies agree on are fitted so: many of one study's markers are absent from a bulk.
     n_studies: int = 3
     #: The lowest markers count a type short by this factor.
-    gain: float = 2.8
+    gain: float = 2.7
     #: One study's profiles miss on all types alike, so only this part of what they leave is the tumour's.
     leftover: float = 0.5
     #: The most that one stromal lineage keeps of an aneuploid sample, and normal cells of its parenchyma.
