@@ -36,7 +36,7 @@ from scdeconv._signature import CHOSEN
 
 MOST_STATES = 1000
 #: A sample's trend with the genes' traits is read from so many evenly expressed genes. Traits count up to so many SDs.
-TREND_GENES, MOST_TRAIT = 2000, 2.5
+TREND_GENES, MOST_TRAIT = 1000, 2.5
 #: A type of a reference that does not say has this many cells, which is enough.
 ASSUMED_CELLS = 1000
 _VALUES_IN_A_BLOCK, _SAMPLES_IN_A_BLOCK = 1_000_000, 64
@@ -295,9 +295,8 @@ def _normalise(
     on_own_genes = alignment.signature.uns["platform"] == "array" or alignment.quantile_map
     # A protocol favours genes by their length, introns and GC content. Evenly expressed genes show by how much.
     even, has_trend = states.even[:TREND_GENES], measurement.platform == "other" and states.is_whole
-    traits = states.traits[even] * (typical[even] / (typical[even] + options.parameters.floor))[:, None]  # as damped
-    traits -= traits.mean(axis=0)
-    regression = traits @ np.linalg.inv(traits.T @ traits + np.eye(3)) * has_trend
+    traits = np.column_stack([states.traits[even], np.ones(len(even))])
+    squares = (traits[:, :, None] * traits[:, None]).reshape(len(even), -1)
     some = np.argsort(typical, kind="stable")[::-8]
     some_traits, some_rna = states.traits[some].T, _capped(typical)[some] / _capped(typical)[some].sum()
 
@@ -315,9 +314,11 @@ def _normalise(
             own = np.maximum(own**measurement.array_power - level[:, None], 0)
         own *= count_scale
         factor = per_million(own, typical)
-        floor = options.parameters.floor + (count * factor)[:, None]
+        floor = options.parameters.floor + ((count + level) * factor)[:, None]
         ratios = np.nan_to_num(np.log((own[:, even] * factor[:, None] + floor) / (typical[even] + floor)))
-        trend = np.clip(ratios - ratios.mean(axis=1, keepdims=True), -2, 2) @ regression
+        damping = typical[even] / (typical[even] + floor)  # what the floor leaves of a trend
+        system = (damping**2 @ squares).reshape(-1, 4, 4) + np.eye(4)
+        trend = np.linalg.solve(system, ((damping * ratios.clip(-2, 2)) @ traits)[:, :, None])[:, :3, 0] * has_trend
         factor *= np.exp(trend @ some_traits) @ some_rna  # as the trend has moved the total too
         return faults, factor, level, count, total, trend
 

@@ -23,7 +23,7 @@ class Parameters:
     """
 
     #: Below this level, leakage and annotation differ more between protocols than cell types do.
-    floor: float = 6.0
+    floor: float = 7.0
     #: An array's signal is compressed until it is many times the background, so this many are added to the floor.
     array_floor: float = 12.0
     #: The most genes that are fitted. The rest would add time and next to no weight.
@@ -35,7 +35,7 @@ class Parameters:
     #: The weight of each type's contrast to the median type, against 1 for the range over all types.
     type_weight: float = 0.3
     #: The same for its contrast to the next highest type, which tells siblings apart.
-    sibling_weight: float = 0.08
+    sibling_weight: float = 0.1
     #: The added weight of each CD4 and CD8 gene. Other differences between kinds of T cell are states.
     gate_weight: float = 0.006
     #: Counts taken off a profile where it stands out, since genes are chosen where chance ran high.
@@ -50,8 +50,8 @@ class Parameters:
     #: The variance of a gene's log between two platforms. The prior fades where a sample has less.
     usual_variance: float = 0.3
     #: The pseudo-counts of the prior that are shared among the lineages; and those among each lineage's states.
-    concentration: float = 6.0
-    sibling_concentration: float = 5.0
+    concentration: float = 14.0
+    sibling_concentration: float = 8.0
     #: The same where a reference states its states' usual shares, which are a better guess than even ones.
     stated_concentration: float = 10.0
     #: Most people have about two CD4 T cells for each CD8 one.
@@ -73,7 +73,7 @@ class Parameters:
     #: stand in for `floor`, `contrast_power` and `usual_variance`, and no unseen state or foreign RNA is fitted.
     own_floor: float = 1.0
     own_contrast_power: float = 2.0
-    own_variance: float = 0.03
+    own_variance: float = 0.055
     #: How far a reference's UMIs per cell are from RNA per cell, as another platform sees it.
     content_sd: float = 0.35
 
