@@ -34,6 +34,7 @@ class Flag(IntFlag):
     WRONG_REFERENCE = auto()
     MAY_BE_NORMAL = auto()
     OTHER_ORGAN = auto()
+    MAY_BE_LYMPHOMA = auto()
 
 
 FAILED = Flag.INVALID | Flag.EMPTY | Flag.TOO_FEW_GENES | Flag.CONSTANT | Flag.NO_WEIGHT | Flag.OFF_TISSUE
@@ -47,6 +48,7 @@ _REASONS = {
     Flag.NOT_CONVERGED: "the solver did not converge",
     Flag.MISSING_LINEAGE: "it has {} markers, which the reference does not explain",
     Flag.FOREIGN: "most of its RNA is not from the reference's types",
+    Flag.MAY_BE_LYMPHOMA: "it is aneuploid and rich in B cells, which malignant= should name if it is a lymphoma",
     Flag.FEW_COUNTS: "it has few counts",
     Flag.UNEXPLAINED: "it has counts that no mixture explains",
     Flag.OFF_TISSUE: "it is off the tissue",
