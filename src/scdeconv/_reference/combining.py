@@ -10,16 +10,8 @@ from anndata import AnnData
 from scdeconv._genes import GeneMap
 from scdeconv._messages import InputError, listed, warn
 from scdeconv._priors import NO_LINEAGE
-from scdeconv._reference.combining_consensus import (
-    FLOOR,
-    Consensus,
-    StudyProfiles,
-    common_content,
-    find_consensus,
-    known_mean,
-    membership,
-)
-from scdeconv._reference.combining_genes import common_platform, on_common_genes
+from scdeconv._reference.combining_genes import on_common_genes
+from scdeconv._reference.consensus import FLOOR, Consensus, StudyProfiles, find_consensus, known_mean, membership
 from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, assemble, components, set_states
 
 MAX_SIGNATURES = 100
@@ -52,13 +44,13 @@ def combine_signatures(
     _check(signatures)
     studies = [components(signature) for signature in _without_stand_ins(signatures, names)]
     rows = _label_rows(studies, names)
-    var, values, errors = on_common_genes(studies, gene_map)
+    var, values, errors, platform = on_common_genes(studies, gene_map)
     profiles = _pool_states(rows, values, errors)
     is_poor = rows.groupby("study")["nuclei"].all().to_numpy() | [study.uns["platform"] == "array" for study in studies]
     consensus = find_consensus(profiles, np.where(is_poor, _LOW_RELIABILITY, 1))
 
     obs = _describe_types(rows, consensus)
-    signature = assemble(consensus.values, obs, var, scale="linear", platform=common_platform(studies))
+    signature = assemble(consensus.values, obs, var, scale="linear", platform=platform)
     signature.layers[STANDARD_ERROR] = consensus.errors
     _add_states(signature, rows, values, errors, consensus)
     signature.uns["malignant"] = obs["cell_type"][obs["malignant"]].tolist()
@@ -138,8 +130,8 @@ def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> 
 
 def _describe_types(rows: pd.DataFrame, consensus: Consensus) -> pd.DataFrame:
     by_type = rows.groupby("type")
-    content = np.bincount(rows["profile"], rows["cell_share"] * rows["rna_content"]) * consensus.scale
-    content, content_sd = common_content(content, consensus.profiles.study, consensus.profiles.cell_type)
+    by_profile = np.bincount(rows["profile"], rows["cell_share"] * rows["rna_content"])
+    content, content_sd = consensus.common_content(by_profile)
     obs = pd.DataFrame(
         {
             "cell_type": by_type["cell_type"].first(),

@@ -14,23 +14,19 @@ from scdeconv._signature import STANDARD_ERROR, Platform
 _ENOUGH_GENES, _ENOUGH_SHARE = 100, 0.25
 
 
-def common_platform(signatures: Sequence[AnnData]) -> Platform:
-    """Return the platform that the signatures share. Where they differ, the result is free of gene length, as TPM."""
-    platforms = {signature.uns["platform"] for signature in signatures}
-    return platforms.pop() if len(platforms) == 1 else "tpm"
-
-
 def on_common_genes(
     signatures: Sequence[AnnData], gene_map: GeneMap | None
-) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Return the union of the genes, and every profile and its standard errors over it; NaN where it lacks one."""
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Platform]:
+    """Return the union of the genes, and every profile and its errors over it (NaN if lacking), and their platform."""
+    platforms = {signature.uns["platform"] for signature in signatures}
+    platform = platforms.pop() if len(platforms) == 1 else "tpm"  # a mixture of platforms is free of gene length
     gene_map = read_gene_map(gene_map) or None
     names = _gene_names(signatures, gene_map)
     genes = pd.Index(sorted(set().union(*names)), dtype=object)
     ids, values, errors = np.array(genes), [], []
     for signature, own in zip(signatures, names, strict=True):
         linear, factors = signature.X, 1e6 / signature.obs[["total"]].to_numpy(dtype=float)
-        if signature.uns["platform"] == "counts" != common_platform(signatures):
+        if signature.uns["platform"] == "counts" != platform:
             factors = factors * _without_length(linear, gene_lengths(signature.var, gene_map=gene_map))
         positions, error = genes.get_indexer(own), signature.layers[STANDARD_ERROR]
         how = "max" if signature.uns["platform"] == "array" else "sum"
@@ -40,7 +36,7 @@ def on_common_genes(
             ids[positions[has_id]] = signature.var_names[has_id]
     # Outside human and mouse, only this column can match a bulk table of Ensembl IDs.
     var = pd.DataFrame({"gene_id": ids} if (ids != genes).any() else {}, index=genes)
-    return var, np.vstack(values), np.vstack(errors)
+    return var, np.vstack(values), np.vstack(errors), platform
 
 
 def _gene_names(signatures: Sequence[AnnData], gene_map: GeneMap | None) -> list[list[str]]:

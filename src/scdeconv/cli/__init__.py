@@ -23,20 +23,15 @@ def main() -> None:
     # Most of a small run is imports, whose objects the garbage collector would search again and again, and at exit.
     gc.set_threshold(1_000_000)
     try:
-        _import_anndata_alone()
+        if not {"anndata", "dask", "xarray"} & set(sys.modules):  # no command makes anndata's lazy arrays
+            sys.modules.update(dask=None, xarray=None)  # type: ignore[call-overload]
+            import_module("anndata")
+            del sys.modules["xarray"]  # the reader of R files imports it
         __getattr__("app")(prog_name="scdeconv")
     except KeyboardInterrupt:  # during the imports
         sys.exit(128 + signal.SIGINT)
     finally:
         gc.freeze()
-
-
-def _import_anndata_alone() -> None:
-    """Keep anndata from loading what it needs only for lazy arrays, which no command makes."""
-    if not {"anndata", "dask", "xarray"} & set(sys.modules):
-        sys.modules.update(dask=None, xarray=None)  # type: ignore[call-overload]
-        import_module("anndata")
-        del sys.modules["xarray"]  # the reader of R files imports it
 
 
 def __getattr__(name: str) -> Any:

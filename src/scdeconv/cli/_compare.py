@@ -9,11 +9,11 @@ from anndata import AnnData
 
 from scdeconv import _slots, get, io, pl, report, tl
 from scdeconv._messages import InputError, listed
-from scdeconv._study.samples import Level, load_fractions
+from scdeconv._study.samples import Level, Quantity, load_fractions
 from scdeconv._study.slides import is_of_spots
-from scdeconv.cli._console import Console
+from scdeconv.cli._console import Console, Options
 from scdeconv.cli._folder import RESULT_FILE, Files, check_folder, save, write_plot
-from scdeconv.cli._options import FOLDER, FORCE, GROUPS, QUIET, Options, Quantity, command, none_or, option
+from scdeconv.cli._options import FOLDER, FORCE, GROUPS, QUIET, command, none_or, option
 from scdeconv.cli._small_files import read_groups
 
 _FDR = 0.05

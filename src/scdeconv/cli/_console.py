@@ -1,4 +1,4 @@
-"""Everything that a command says on standard error, as plain lines in the command line's own terms."""
+"""What a command was given, and all that it says, as plain lines in the command line's own terms."""
 
 import io
 import logging
@@ -36,6 +36,17 @@ _COUNTERPARTS = {
 }
 _RENAMED = {"overwrite": "force", "rng": "seed", "signature": "reference", "truth": "measured"}
 _CONSTANTS = {"None": "none", "True": "true", "False": "false"}
+
+
+class Options(dict[str, Any]):
+    """The values of a command's options, by the names of the library's arguments: `--gene-map` is `.gene_map`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
+
+    def pick(self, *names: str, prefix: str = "") -> dict[str, Any]:
+        """Return some of them as keywords. With `prefix="reference_"`, `scale` is that of `--reference-scale`."""
+        return {name: self[prefix + name] for name in names}
 
 
 @dataclass

@@ -15,24 +15,11 @@ from scdeconv._grouping import Grouping
 from scdeconv._measurement import BulkReader, Unit
 from scdeconv._measurement.table import PlatformChoice
 from scdeconv._messages import InputError, listed
-from scdeconv._study.samples import Level
+from scdeconv._study.samples import Level, Quantity
 from scdeconv._study.slides import is_of_spots
-from scdeconv.cli._console import POOR_FITS, Console
+from scdeconv.cli._console import POOR_FITS, Console, Options
 from scdeconv.cli._folder import RESULT_FILE, Files, check_folder, save, write_plot
-from scdeconv.cli._options import (
-    COMMON,
-    FOLDER,
-    FORCE,
-    GROUPS,
-    QUIET,
-    SOLVER,
-    Options,
-    Quantity,
-    command,
-    none_or,
-    option,
-    reading,
-)
+from scdeconv.cli._options import COMMON, FOLDER, FORCE, GROUPS, QUIET, SOLVER, command, none_or, option, reading
 from scdeconv.cli._small_files import read_cell_sizes, read_groups, read_malignant, read_normal
 from scdeconv.cli._sources import REFERENCE, SIGNATURE, open_sources
 
@@ -144,7 +131,6 @@ def spots(options: Options, console: Console) -> None:
     check_folder([*_FILES, "spots.png"], console)
     slides = io.read_visium(options.slide, sheet=options.sheet)
     keywords = options.pick("max_types", "library_key", "tissue", "gene_map", "layer", "scale", "n_jobs")
-    keywords["malignant"] = read_malignant(options.malignant)
     _, groups = _fit(tl.deconvolve_spots, slides, keywords, options, console)
     _save_results(slides, groups, console, {})
 
@@ -169,7 +155,8 @@ def calibrate(options: Options, console: Console) -> None:
     with open_sources(options, console) as sources:
         signature, labels = sources.signature(), sources.labels()
     keywords |= {"groups": read_groups(options.groups, labels), "cell_size": read_cell_sizes(options.cell_size, labels)}
-    calibrated = tl.calibrate(bulk, truth, signature, quantity=options.quantity, **keywords)
+    keywords |= {"malignant": read_malignant(options.malignant), "quantity": options.quantity}
+    calibrated = tl.calibrate(bulk, truth, signature, **keywords)
     io.write_signature(calibrated, out, overwrite=options.force)
     console.tell(f"Wrote {out}. Give it to `scdeconv deconvolve` as --signature, with the same options for the fit.")
 
@@ -207,19 +194,18 @@ def _read_bulk(options: Options) -> tuple[AnnData, dict[str, Any]]:
         gene_lengths(bulk.var, options.gene_length, gene_map=options.gene_map)
     keywords = options.pick("scale", "unit", "gene_length", "layer", "gene_map", "n_jobs")
     keywords |= options.pick("method", "unknown", "platform", "tissue", "quantile_map", "permutations")
-    keywords |= {"malignant": read_malignant(options.malignant), "normal": read_normal(options.normal, bulk.obs)}
-    return bulk, keywords
+    return bulk, keywords | {"normal": read_normal(options.normal, bulk.obs)}
 
 
 def _fit(
-    fit: Callable[..., object], samples: AnnData, keywords: dict[str, Any], options: Options, console: Console
+    fit: Callable, samples: AnnData, keywords: dict, options: Options, console: Console
 ) -> tuple[AnnData, Grouping | None]:
     """Fit the samples. Return the signature, and the groups that are still to be summed."""
     with open_sources(options, console) as sources:
         groups = sources.read_groups()
         cell_size = read_cell_sizes(options.cell_size, [*sources.labels(), *(groups or ())])
         signature = sources.signature(groups if sources.several else None)
-    fit(samples, signature, cell_size=cell_size, **keywords)
+    fit(samples, signature, cell_size=cell_size, malignant=read_malignant(options.malignant), **keywords)
     return signature, None if sources.several else groups
 
 

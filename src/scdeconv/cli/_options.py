@@ -10,21 +10,8 @@ import typer
 
 from scdeconv._measurement import Scale
 from scdeconv._model import Method
-from scdeconv.cli._console import Console
+from scdeconv.cli._console import Console, Options
 from scdeconv.io import Orientation
-
-Quantity = Literal["cells", "rna"]
-
-
-class Options(dict[str, Any]):
-    """The values of a command's options, by the names of the library's arguments: `--gene-map` is `.gene_map`."""
-
-    def __getattr__(self, name: str) -> Any:
-        return self[name]
-
-    def pick(self, *names: str, prefix: str = "") -> dict[str, Any]:
-        """Return some of them as keywords. With `prefix="reference_"`, `scale` is that of `--reference-scale`."""
-        return {name: self[prefix + name] for name in names}
 
 
 def option(usage: str, kind: Any, text: str, default: Any = None, **settings: Any) -> Parameter:
@@ -76,16 +63,16 @@ def none_or(text: str) -> str | None:
 
 def reading(*names: str, prefix: str = "") -> list[Parameter]:
     """Declare options that say how to read a file. They are the same for every file, but for their `prefix`."""
-    return [option(f"--{prefix}{name}", *_READING[name]) for name in names]
+    declared: dict[str, tuple[Any, str, Any]] = {
+        "scale": (Scale, "The scale of the values. Logs must be declared unless the values prove their base.", "auto"),
+        "layer": (str, "A layer's name, X or raw. By default the slot nearest to counts.", None),
+        "orientation": (Orientation, "Where a table's genes are. By default their names show it.", "auto"),
+        "decimal": (Literal[".", ","], "The decimal mark, where 1,234 could be read both ways.", None),
+        "sheet": (str, "The worksheet, R object or assay, for a file with several.", None),
+    }
+    return [option(f"--{prefix}{name}", *declared[name]) for name in names]
 
 
-_READING: dict[str, tuple[Any, str, Any]] = {
-    "scale": (Scale, "The scale of the values. Logs must be declared unless the values prove their base.", "auto"),
-    "layer": (str, "A layer's name, X or raw. By default the slot nearest to counts.", None),
-    "orientation": (Orientation, "Where a table's genes are. By default their names show it.", "auto"),
-    "decimal": (Literal[".", ","], "The decimal mark, where 1,234 could be read both ways.", None),
-    "sheet": (str, "The worksheet, R object or assay, for a file with several.", None),
-}
 FOLDER = option("--out FOLDER", Path, "The folder for the results.", ...)
 FORCE = option("--force", bool, "Replace earlier results. Inputs are never replaced.")
 QUIET = option("--quiet -q", bool, "Print only warnings and errors.")

@@ -10,9 +10,10 @@ from scdeconv import _slots, datasets, io, tl
 from scdeconv._download import cache_folder, fetch_geo_platform, is_geo_platform
 from scdeconv._messages import InputError
 from scdeconv._signature import is_signature
-from scdeconv.cli._console import Console
+from scdeconv._study.samples import Quantity
+from scdeconv.cli._console import Console, Options
 from scdeconv.cli._folder import check_folder, save
-from scdeconv.cli._options import COMMON, GROUPS, SOLVER, Options, Quantity, command, option, reading
+from scdeconv.cli._options import COMMON, GROUPS, SOLVER, command, option, reading
 from scdeconv.cli._small_files import read_genes, read_groups
 from scdeconv.cli._sources import REFERENCE, open_sources
 from scdeconv.pp import HeldOut

@@ -13,8 +13,8 @@ from scdeconv._messages import InputError, listed, logger
 from scdeconv._reference.groups import encode
 from scdeconv._reference.samples import Kind
 from scdeconv._signature import components, is_signature
-from scdeconv.cli._console import Console
-from scdeconv.cli._options import Options, none_or, option, reading
+from scdeconv.cli._console import Console, Options
+from scdeconv.cli._options import none_or, option, reading
 from scdeconv.cli._small_files import read_genes, read_groups
 
 _EACH = "Once, or once for each file."
@@ -133,17 +133,15 @@ class Sources(NamedTuple):
 def open_sources(options: Options, console: Console) -> Iterator[Sources]:
     """Open each `--signature` or `--reference`. Within the block, a message means their options and not the bulk's."""
     with console.about("signature" if "signature" in options else "reference"):
-        if "signature" in options:
-            each = [Source(name, _read_signature(name, options), {}) for name in options.signature]
-        else:
-            each = _open_references(options)
+        each = list(_read_signatures(options)) if "signature" in options else _open_references(options)
         yield Sources(each, options, several=len(each) > 1)
 
 
-def _read_signature(name: str, options: Options) -> AnnData:
-    if datasets.is_name(name):
-        return datasets.find_signature(name)
-    return io.read_signature(name, **options.pick("scale", "decimal", "sheet", prefix="signature_"))
+def _read_signatures(options: Options) -> Iterator[Source]:
+    layout = options.pick("scale", "decimal", "sheet", prefix="signature_")
+    for name in options.signature:
+        found = datasets.find_signature(name) if datasets.is_name(name) else io.read_signature(name, **layout)
+        yield Source(name, found, {})
 
 
 def _open_references(options: Options) -> list[Source]:

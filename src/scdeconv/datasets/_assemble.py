@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,9 @@ from anndata import AnnData
 
 from scdeconv._measurement import count_step
 from scdeconv._reference.combining import BORROWED, CURATED, ONTOLOGY_TERM, combine_signatures
-from scdeconv._reference.combining_consensus import membership
+from scdeconv._reference.consensus import membership
 from scdeconv._signature import NO_TISSUE, STANDARD_ERROR, Platform, assemble, set_states
-from scdeconv.datasets._catalogue import Source, ancestry, borrowed_by, cell_types, clusters, recipes, sources_of
+from scdeconv.datasets._catalogue import ancestry, borrowed_by, cell_types, clusters, recipes, sources_of
 from scdeconv.io import RValue, read_r
 
 MALIGNANT = "Malignant cell"
@@ -66,7 +67,7 @@ def _clusters_under(labels: Collection[str], files: Collection[str], *, keep_oth
     return table.assign(label=nearest.fillna(table["label"]) if keep_others else nearest).dropna(subset="label")
 
 
-def _pool_clusters(source: Source, path: Path, chosen: pd.DataFrame) -> AnnData:
+def _pool_clusters(source: Any, path: Path, chosen: pd.DataFrame) -> AnnData:
     """Return one file as a signature with a row for each state, per million."""
     means = _read_clusters(path, source.scale).loc[chosen["cluster"]]
     values = means.to_numpy()

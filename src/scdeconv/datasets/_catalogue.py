@@ -11,26 +11,12 @@ import pandas as pd
 
 from scdeconv import _download
 from scdeconv._messages import InputError, listed
-from scdeconv._signature import Platform
 
 TABLES = Path(__file__).parent / "tables"
 
 
-class Source(NamedTuple):
-    """One published file. `tables/README.md` explains the fields, here and in `Recipe`."""
-
-    file: str
-    platform: Platform
-    scale: str
-    per_cell: bool
-    licence: str
-    citation: str
-    address: str
-    sha256: str
-
-
 class Recipe(NamedTuple):
-    """What a reference, or a part that several borrow, takes from which files."""
+    """What a reference, or a part that several borrow, takes from which files. See `tables/README.md`."""
 
     files: list[str]
     tissue: str = ""
@@ -105,9 +91,9 @@ def _words(text: str) -> list[str]:
 
 
 @cache
-def sources() -> dict[str, Source]:
-    """Return the published files by their names in the cache."""
-    return {row[0]: Source(*row) for row in pd.read_csv(TABLES / "files.csv").itertuples(index=False)}
+def sources() -> dict[str, Any]:
+    """Return the rows of `files.csv` by the files' names in the cache."""
+    return {row.file: row for row in pd.read_csv(TABLES / "files.csv").itertuples(index=False, name="Source")}
 
 
 @cache
@@ -140,7 +126,7 @@ def borrowed_by(name: str) -> list[Recipe]:
     return [recipes().get(part) or Recipe(**contents()["parts"][part]) for part in recipes()[name].borrows]
 
 
-def sources_of(name: str) -> list[Source]:
+def sources_of(name: str) -> list[Any]:
     """Return the files that a reference is made of, its own first."""
     names = (file for recipe in (recipes()[name], *borrowed_by(name)) for file in recipe.files)
     return [sources()[file] for file in dict.fromkeys(names)]

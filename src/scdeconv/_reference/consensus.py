@@ -38,6 +38,25 @@ class Consensus(NamedTuple):
     scale: np.ndarray
     platform: np.ndarray
 
+    def common_content(self, content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From each profile's RNA per cell, return each type's as if all studies had one depth, and its log's SD.
+
+        Depths are told by shared types, so a type stays NaN unless it is linked to the largest set of others.
+        """
+        content, study, cell_type = content * self.scale, self.profiles.study, self.profiles.cell_type
+        unknown = np.full(cell_type.max() + 1, np.nan)
+        if not (known := content > 0).any():
+            return unknown, unknown
+        types, studies = (membership(codes, known).toarray() for codes in (cell_type, study))
+        part = sparse.csgraph.connected_components((types @ studies.T) @ (studies @ types.T))[1]
+        linked = part == np.bincount(part, types.any(axis=1)).argmax()
+        rows = known & linked[cell_type]
+        types, studies, logs = types[:, rows], studies[:, rows], np.log(content[rows])
+        design = np.hstack([types.T, studies.T - studies.any(axis=1) / studies.any(axis=1).sum()])
+        effects = np.linalg.lstsq(design, logs)[0]
+        variance = types @ (logs - design @ effects) ** 2 / np.maximum(types.sum(axis=1) - 1, 1)
+        return np.where(linked, np.exp(effects[: len(types)]), np.nan), np.where(linked, np.sqrt(variance), np.nan)
+
 
 def find_consensus(profiles: StudyProfiles, reliability: np.ndarray) -> Consensus:
     """Fit the scales, and then the platform factors and the consensus in turn. `reliability` weighs the studies."""
@@ -57,25 +76,6 @@ def find_consensus(profiles: StudyProfiles, reliability: np.ndarray) -> Consensu
     disagreement = _disagreement(corrected, consensus, by_type, cell_type, n_studies > 1)
     error = np.sqrt(np.fmax(sampling, disagreement) / np.maximum(n_studies, 1))
     return Consensus(*_fill_gaps(consensus, error), profiles, scale, platform)
-
-
-def common_content(content: np.ndarray, study: np.ndarray, cell_type: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each type's RNA per cell as if all studies had one depth, and the SD of its log between them.
-
-    Depths are told by shared types, so a type stays NaN unless it is linked to the largest set of others.
-    """
-    unknown = np.full(cell_type.max() + 1, np.nan)
-    if not (known := content > 0).any():
-        return unknown, unknown
-    types, studies = (membership(codes, known).toarray() for codes in (cell_type, study))
-    part = sparse.csgraph.connected_components((types @ studies.T) @ (studies @ types.T))[1]
-    linked = part == np.bincount(part, types.any(axis=1)).argmax()
-    rows = known & linked[cell_type]
-    types, studies, logs = types[:, rows], studies[:, rows], np.log(content[rows])
-    design = np.hstack([types.T, studies.T - studies.any(axis=1) / studies.any(axis=1).sum()])
-    effects = np.linalg.lstsq(design, logs)[0]
-    variance = types @ (logs - design @ effects) ** 2 / np.maximum(types.sum(axis=1) - 1, 1)
-    return np.where(linked, np.exp(effects[: len(types)]), np.nan), np.where(linked, np.sqrt(variance), np.nan)
 
 
 def membership(codes: np.ndarray, weights: np.ndarray | float = 1.0) -> sparse.csr_array:
