@@ -469,3 +469,9 @@ def test_the_program_reads_a_seurat_object(shared, tmp_path):
 
 def test_version(scdeconv):
     assert scdeconv("--version").stdout == f"scdeconv {sd.__version__}\n"
+
+
+def test_a_group_may_be_longer_than_a_files_name_or_start_with_a_tilde(scdeconv):
+    names = ["Lymphoid" * 40, "~Myeloid"]
+    assert scdeconv(f"{RUN} --groups {names[0]}=B,NK/T --groups '{names[1]}=CD14+ Mono'").exit_code == 0
+    assert set(names) <= set(saved())

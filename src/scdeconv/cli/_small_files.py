@@ -1,5 +1,6 @@
 """The lists and two-column tables that stand for Python's lists and dicts."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def read_groups(
     groups: dict[str, list[str]] = {}
     for text in given or ():
         group, equals, members = (part.strip() for part in text.partition("="))
-        if Path(text).expanduser().is_file():
+        if os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113 (Path raises for a long list of labels)
             pairs = _read_pairs(text, labels, argument)
         elif equals and group and members:
             pairs = [(label.strip(), group) for label in ([members] if members in labels else members.split(","))]
