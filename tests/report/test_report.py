@@ -126,6 +126,16 @@ def test_a_sample_sheet_gives_fractions_by_group_and_their_test(trial, path):
     assert "By arm" not in Page(trial, path, groupby=None, overwrite=True).text
 
 
+def test_groupby_takes_the_columns_of_a_table(trial, path):
+    page = Page(trial, path, groupby=trial.obs[["visit", "arm"]].columns)
+    assert re.findall(r"^By (\w+)$", page.text, re.MULTILINE) == ["visit", "arm"]
+
+
+def test_level_is_not_the_intervals_coverage(trial, path):
+    with pytest.raises(sd.InputError, match="level="):
+        sd.report.write(trial, path, level=0.5)
+
+
 def test_a_given_comparison_is_shown_term_by_term(trial, path):
     page = Page(trial, path, comparison=sd.tl.compare(trial, formula="~ arm * visit + age"))
     assert [name for name in page.tables if name.startswith("tests")] == [f"tests1-{n}" for n in (1, 2, 3, 4)]

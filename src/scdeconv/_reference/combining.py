@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._genes import GeneMap
+from scdeconv._genes import GeneMap, collapse, gene_lengths, gene_symbols, read_gene_map
 from scdeconv._messages import InputError, listed, warn
 from scdeconv._priors import NO_LINEAGE
-from scdeconv._reference.combining_genes import on_common_genes
 from scdeconv._reference.consensus import FLOOR, Consensus, StudyProfiles, find_consensus, known_mean, membership
-from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, assemble, components, set_states
+from scdeconv._signature import MAX_TYPES, NO_TISSUE, STANDARD_ERROR, Platform, assemble, components, set_states
 
 MAX_SIGNATURES = 100
 #: In `obs["lineage_source"]`, marks a lineage that goes before any that markers tell.
@@ -25,6 +24,8 @@ ONTOLOGY_TERM = "cell_type_ontology_term_id"
 _LOW_RELIABILITY = 0.25
 # Two types look alike if they correlate this well, over so many markers for each type.
 _LEAST_CORRELATION, _MARKERS_A_TYPE = 0.5, 50
+# Unrelated lists share a few names by accident, as human and mouse symbols do.
+_ENOUGH_GENES, _ENOUGH_SHARE = 100, 0.25
 _COLUMNS = [
     *("study", "tissue", "cell_type", "state", "n_cells", "rna_content", "abundance"),
     *("malignant", "nuclei", "lineage", "lineage_source", ONTOLOGY_TERM, "color"),
@@ -44,8 +45,10 @@ def combine_signatures(
     _check(signatures)
     studies = [components(signature) for signature in _without_stand_ins(signatures, names)]
     rows = _label_rows(studies, names)
-    var, values, errors, platform = on_common_genes(studies, gene_map)
-    profiles = _pool_states(rows, values, errors)
+    var, values, errors, platform = _on_common_genes(studies, gene_map)
+    shares = membership(rows["profile"].to_numpy(), rows["rna_share"].to_numpy())  # pools a study's states of a type
+    study_of, type_of = rows.drop_duplicates("profile")[["study", "type"]].to_numpy().T
+    profiles = StudyProfiles(shares @ values, np.sqrt(shares**2 @ errors**2), study_of, type_of)
     is_poor = rows.groupby("study")["nuclei"].all().to_numpy() | [study.uns["platform"] == "array" for study in studies]
     consensus = find_consensus(profiles, np.where(is_poor, _LOW_RELIABILITY, 1))
 
@@ -121,30 +124,75 @@ def _abundance(states: pd.DataFrame) -> pd.Series:
     return states.get("abundance", np.nan) * within_type / within_type.groupby(states["profile"]).transform("sum")
 
 
-def _pool_states(rows: pd.DataFrame, values: np.ndarray, errors: np.ndarray) -> StudyProfiles:
-    """Return one profile for each study and type."""
-    shares = membership(rows["profile"].to_numpy(), rows["rna_share"].to_numpy())
-    study, cell_type = rows.drop_duplicates("profile")[["study", "type"]].to_numpy().T
-    return StudyProfiles(shares @ values, np.sqrt(shares**2 @ errors**2), study, cell_type)
+def _on_common_genes(
+    signatures: Sequence[AnnData], gene_map: GeneMap | None
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, Platform]:
+    """Return the union of the genes, the profiles and errors per million (NaN where lacking), and a platform."""
+    platforms = {signature.uns["platform"] for signature in signatures}
+    platform: Platform = platforms.pop() if len(platforms) == 1 else "tpm"  # a mixture is made free of gene length
+    gene_map = read_gene_map(gene_map) or None
+    names = _gene_names(signatures, gene_map)
+    genes = pd.Index(sorted(set().union(*names)), dtype=object)
+    ids, values, errors = np.array(genes), [], []
+    for signature, own in zip(signatures, names, strict=True):
+        linear, factors = signature.X, 1e6 / signature.obs[["total"]].to_numpy(dtype=float)
+        if signature.uns["platform"] == "counts" != platform:
+            factors = factors * _without_length(linear, gene_lengths(signature.var, gene_map=gene_map))
+        positions, error = genes.get_indexer(own), signature.layers[STANDARD_ERROR]
+        how = "max" if signature.uns["platform"] == "array" else "sum"
+        values.append(collapse(linear * factors, positions, len(genes), how))  # type: ignore[arg-type]
+        errors.append(np.sqrt(collapse((error * factors) ** 2, positions, len(genes), how)))  # type: ignore[arg-type]
+        if (has_id := signature.var_names.str.startswith("ENS")).any():
+            ids[positions[has_id]] = signature.var_names[has_id]
+    # Outside human and mouse, only this column can match a bulk table of Ensembl IDs.
+    var = pd.DataFrame({"gene_id": ids} if (ids != genes).any() else {}, index=genes)
+    return var, np.vstack(values), np.vstack(errors), platform
+
+
+def _gene_names(signatures: Sequence[AnnData], gene_map: GeneMap | None) -> list[list[str]]:
+    """Name the genes by their current symbols, or as they are if that links the signatures and symbols do not."""
+    symbols = [gene_symbols(signature.var, gene_map).tolist() for signature in signatures]
+    for names in (symbols, [signature.var_names.tolist() for signature in signatures]):
+        if _stranger(names) is None:
+            return names
+    alone, widest = symbols[_stranger(symbols) or 0], max(symbols, key=len)
+    raise InputError(
+        f"The signatures share too few genes to be combined. One has such as {listed(alone[:: len(alone) // 4 + 1])}, "
+        f"and another such as {listed(widest[:: len(widest) // 4 + 1])}. Combine signatures of one species; "
+        "for probes or other IDs, give gene_map=."
+    )
+
+
+def _stranger(names: list[list[str]]) -> int | None:
+    """Find a list that has too little in common with the longest."""
+    widest = set(names[np.argmax([len(own) for own in names])])
+    shared = [len(widest.intersection(own)) / min(_ENOUGH_GENES, _ENOUGH_SHARE * len(own)) for own in names]
+    return int(np.argmin(shared)) if min(shared) < 1 else None
+
+
+def _without_length(reads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the factors that turn reads into transcripts, and keep each profile's sum."""
+    known = ~np.isnan(lengths)
+    per_base = 1 / np.where(known, lengths, np.median(lengths[known]) if known.any() else 1)
+    return per_base * (reads.sum(axis=1) / (reads @ per_base))[:, None]
 
 
 def _describe_types(rows: pd.DataFrame, consensus: Consensus) -> pd.DataFrame:
     by_type = rows.groupby("type")
     by_profile = np.bincount(rows["profile"], rows["cell_share"] * rows["rna_content"])
     content, content_sd = consensus.common_content(by_profile)
-    obs = pd.DataFrame(
-        {
-            "cell_type": by_type["cell_type"].first(),
-            "tissue": rows["tissue"].iloc[0] if rows["tissue"].nunique() == 1 else NO_TISSUE,
-            "n_cells": by_type["n_cells"].sum(),
-            "n_references": by_type["study"].nunique(),
-            "total": 1e6,
-            "rna_content": content,
-            "rna_content_sd": content_sd,
-            "malignant": by_type["malignant"].any(),
-            "nuclei": by_type["nuclei"].all(),
-        }
-    )
+    columns = {
+        "cell_type": by_type["cell_type"].first(),
+        "tissue": rows["tissue"].iloc[0] if rows["tissue"].nunique() == 1 else NO_TISSUE,
+        "n_cells": by_type["n_cells"].sum(),
+        "n_references": by_type["study"].nunique(),
+        "total": 1e6,
+        "rna_content": content,
+        "rna_content_sd": content_sd,
+        "malignant": by_type["malignant"].any(),
+        "nuclei": by_type["nuclei"].all(),
+    }
+    obs = pd.DataFrame(columns)
     if rows["abundance"].notna().any():
         obs["abundance"] = rows.groupby(["type", "study"])["abundance"].sum(min_count=1).groupby("type").mean()
     if rows["lineage"].notna().any():

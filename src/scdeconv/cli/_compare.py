@@ -16,6 +16,7 @@ from scdeconv.cli._folder import RESULT_FILE, Files, check_folder, save, write_p
 from scdeconv.cli._options import FOLDER, FORCE, GROUPS, QUIET, command, none_or, option
 from scdeconv.cli._small_files import read_groups
 
+_CHANGES = ["term", "group", "reference", "cell_type", "share_change", "log2_fold_change"]
 _FDR = 0.05
 _MOST_PRINTED = 20
 
@@ -35,13 +36,7 @@ _STUDY = [
     FOLDER,
     option("--samples FILE", Path, "A sheet with a row for each sample or slide. By default the one of the run."),
     option("--covariates COLUMN", list[str], "A column to adjust for. Repeat it for each."),
-    option(
-        "--donor-key COLUMN",
-        str,
-        "The column of donors, for repeated samples; 'none' ignores them.",
-        "auto",
-        callback=none_or,
-    ),
+    option("--donor-key COLUMN", str, "The column of donors, for repeated samples; 'none' ignores them.", "auto"),
     option("--reference-type LABEL", str, "A cell type that the others are measured against."),
     option("--present LABEL", list[str], "A type known to be there, however rare. Repeat it for each."),
     option("--level", Level, "Test the types, or the states inside them.", "type"),
@@ -78,9 +73,7 @@ def compare(options: Options, console: Console) -> None:
 
     changes = tl.compare(bulk, **design, **model)
     changes.attrs["notes"] = [console.spell(note) for note in changes.attrs["notes"]]
-    console.tell(
-        _describe_tests(changes, ["term", "group", "reference", "cell_type", "share_change", "log2_fold_change"])
-    )
+    console.tell(_describe_tests(changes, _CHANGES))
     files: Files = {"comparison.csv": changes.set_index("cell_type")}
     if not is_of_spots(bulk, _slots.FRACTIONS):
         shown = {"groups": design["groups"], "level": options.level}
@@ -107,8 +100,8 @@ def survival(options: Options, console: Console) -> None:
     table = tl.survival(bulk, **outcome, **design, **model)
     console.tell(f"Hazard ratios are per doubling, relative to {table['relative_to'].iloc[0]}.")
     console.tell(_describe_tests(table, ["cell_type", "hazard_ratio"]))
-    shown = options.pick("donor_key", "level", "quantity")
-    draw = partial(pl.survival, bulk, test=table, groups=design["groups"], **outcome, **shown)
+    shown = options.pick("level", "quantity") | {"groups": design["groups"], "donor_key": design["donor_key"]}
+    draw = partial(pl.survival, bulk, test=table, **outcome, **shown)
     save({"survival.csv": table.set_index("cell_type"), "survival.png": partial(write_plot, draw)}, console)
 
 
@@ -128,7 +121,8 @@ def _read_study(options: Options) -> tuple[AnnData, dict[str, Any], dict[str, An
     if bulk.obs.columns.empty:
         raise InputError("The run had no sample sheet, so there is nothing to test. Give one as samples=.")
     labels = list(load_fractions(bulk, _slots.FRACTIONS, options.quantity, options.level, None))
-    design = options.pick("covariates", "donor_key") | {"groups": read_groups(options.groups, labels)}
+    design = {"covariates": options.covariates, "donor_key": none_or(options.donor_key)}
+    design["groups"] = read_groups(options.groups, labels)
     return bulk, design, options.pick("level", "quantity", "reference_type") | {"present": options.present or ()}
 
 

@@ -197,9 +197,7 @@ def _read_bulk(options: Options) -> tuple[AnnData, dict[str, Any]]:
     return bulk, keywords | {"normal": read_normal(options.normal, bulk.obs)}
 
 
-def _fit(
-    fit: Callable, samples: AnnData, keywords: dict, options: Options, console: Console
-) -> tuple[AnnData, Grouping | None]:
+def _fit(fit: Callable, samples: AnnData, keywords: dict, options: Options, console: Console) -> tuple[AnnData, Any]:
     """Fit the samples. Return the signature, and the groups that are still to be summed."""
     with open_sources(options, console) as sources:
         groups = sources.read_groups()

@@ -86,7 +86,7 @@ def is_name(source: object) -> bool:
 def _published_matrix(name: str, paths: list[Path]) -> AnnData:
     """Return one of the two papers' matrices as it is. Only tissue-ImmuCC's are of one tissue."""
     (source,), method = sources_of(name), recipes()[name].method
-    table = read_signature(*paths, scale=source.scale)  # type: ignore[arg-type]
+    table = read_signature(*paths, scale=source.scale)
     obs = table.obs[["cell_type"]].assign(tissue=name.partition("tissue_immucc_")[2].replace("_", " ") or NO_TISSUE)
     facts = {"name": name, "citation": source.citation, "file": source.file}
     return assemble(table.X, obs, table.var, scale=source.scale, platform=source.platform, method=method, **facts)

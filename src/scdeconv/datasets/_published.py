@@ -19,10 +19,7 @@ def pbmc() -> AnnData:
 
     They are the sample of 10x Genomics' 68k PBMCs (Zheng et al. 2017, Nature Communications 8:14049) that scanpy
     ships. That is enough to try scdeconv, and too little for claims about accuracy.
-
-    Returns
-    -------
-    The counts in `X`, and the authors' labels in `obs["cell_type"]`.
+    The counts are in `X`, and the authors' labels in `obs["cell_type"]`.
 
     Examples
     --------
@@ -70,9 +67,7 @@ def tissue_immucc(tissue: str) -> AnnData:
 def seq_immucc() -> AnnData:
     """Download seq-ImmuCC's signature of ten mouse immune cell types, from sorted RNA-seq (Chen et al. 2018).
 
-    Returns
-    -------
-    A signature of read counts, by Ensembl ID but for five merged receptor genes, to be solved with `nu_svr`.
+    It holds read counts, by Ensembl ID but for five merged receptor genes, to be solved with `nu_svr`.
 
     Examples
     --------
@@ -87,9 +82,7 @@ def seq_immucc() -> AnnData:
 def refges() -> AnnData:
     """Download RefGES, a signature of nine human immune cell types from sorted-cell arrays (Chiu et al. 2019).
 
-    Returns
-    -------
-    A signature of log2 RMA intensities, to be solved with `epsilon_svr`.
+    It holds log2 RMA intensities, to be solved with `epsilon_svr`.
 
     Examples
     --------

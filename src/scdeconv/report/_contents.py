@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections import Counter
+from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
@@ -9,12 +10,19 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv import _slots, get, pl
+from scdeconv import _slots, get, pl, tl
 from scdeconv._deconvolve.diagnose import LEAST_COVERAGE
+from scdeconv._messages import InputError, silenced
 from scdeconv._priors import Priors
+from scdeconv._stats.columns import as_groups, tidy_labels
+from scdeconv._stats.donors import named_donor_key
 
-ROWS_IN_VIEW = 20  # a longer table scrolls, so what matters most goes first
+FDR = 0.05
+_ROWS_IN_VIEW = 20  # a longer table scrolls, so what matters most goes first
 _MOST_SAMPLES, _MOST_CELLS = 200, 6000
+_MOST_COLUMNS, _MOST_FOUND_GROUPS, _MOST_GROUPS = 4, 8, 20
+_MOST_TYPES, _MOST_POINTS, _MOST_TESTS = 30, 150, 200
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MOST_DRAWN_SLIDES, _MOST_DRAWN_TYPES = 8, 9
 # A map on the page has about this many pixels a side, so one spot of each such square is all that can be seen.
 _PIXELS = 250
@@ -25,7 +33,10 @@ def bulk_contents(bulk: AnnData, shown: dict[str, Any]) -> dict[str, Any]:
     record, fit = _slots.bulk_record(bulk, key := shown["key"]), get.fit(bulk, key=key)
     table, rna = get.fractions(bulk, intervals=True, **shown), get.fractions(bulk, quantity="rna", **shown)
     fit = fit.assign(name=fit.index, row=np.arange(len(fit)), problem=fit["failed"] | fit["poor_fit"])
-    fit["listed"] = _choose_samples(table["estimate"], fit)
+    # As many samples are listed as a page can hold: those with a problem first, and then in turn from each tissue.
+    most = min(_MOST_SAMPLES, _MOST_CELLS // max(table["estimate"].count(axis=1).max(), 1))
+    order = np.lexsort((fit.groupby(["tissue", "problem"]).cumcount(), ~fit["problem"]))
+    fit["listed"] = fit["row"].isin(order[:most])
     profiles = record["cell_types"].assign(n_cells=record[_slots.SIGNATURE].obs["n_cells"].to_numpy())
     profiles["cell_size"] /= profiles.groupby("tissue", observed=True)["cell_size"].transform("median")
     colors = pl.type_colors([*rna, *profiles["cell_type"]], pl.colors_of(bulk, key))
@@ -44,17 +55,10 @@ def bulk_contents(bulk: AnnData, shown: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _choose_samples(fractions: pd.DataFrame, fit: pd.DataFrame) -> np.ndarray:
-    """Mask as many samples as a page can hold: those with a problem first, and then in turn from each tissue."""
-    most = min(_MOST_SAMPLES, _MOST_CELLS // max(fractions.notna().sum(axis=1).max(), 1))
-    order = np.lexsort((fit.groupby(["tissue", "problem"]).cumcount(), ~fit["problem"]))
-    return np.isin(np.arange(len(fit)), order[:most])
-
-
 def _describe_tissue(table: pd.DataFrame, rna: pd.DataFrame, fit: pd.DataFrame, colors: dict) -> dict[str, Any]:
     """Summarise the types that were estimated in the tissue whose samples `fit` has. The tables keep every row."""
     means = rna.iloc[fit["row"]].mean().dropna()
-    labels = (means.sort_values(ascending=False) if len(means) > ROWS_IN_VIEW else means).index
+    labels = (means.sort_values(ascending=False) if len(means) > _ROWS_IN_VIEW else means).index
     estimate, lower, upper = (table[part].reindex(columns=labels) for part in ("estimate", "lower", "upper"))
     summary = estimate.iloc[fit["row"]].agg(["mean", "min", "max"]).T if len(labels) else pd.DataFrame()
     of_cells = labels.isin(table["estimate"].columns)  # all but the unknown share of RNA
@@ -89,6 +93,101 @@ def _describe_tumours(bulk: AnnData, fit: pd.DataFrame, key: str) -> dict[str, A
         "leukocytes": list(zip(of_all_cells, of_all_cells[tumours].mean(), of_leukocytes[tumours].mean(), strict=True)),
         "samples": samples.to_dict("records"),
     }
+
+
+def group_sections(bulk: AnnData, named: list[str] | None, comparison: pd.DataFrame | None, shown: dict) -> list[dict]:
+    """Return one section for a given comparison, or else one for each column that is `named` or, if None, found."""
+    fractions = get.fractions(bulk, **shown)
+    for column in named or ():
+        _slots.column(bulk, column, "groupby")
+    if comparison is not None:
+        if not {"term", "lower", "upper", "share_change"} <= set(getattr(comparison, "columns", ())):
+            raise InputError("comparison= takes the table that sd.tl.compare returns.")
+        terms = [part for term in comparison["term"].unique() for part in (term, *term.split(":")) if part in bulk.obs]
+        columns = [bulk.obs[column] for column in dict.fromkeys(terms if named is None else named)]
+        return [_section(comparison.attrs.get("formula", "Comparison"), fractions, columns, comparison)]
+
+    tissues = get.fit(bulk, key=shown["key"])["tissue"]
+    by_tissue = [name for name in bulk.obs if tissues.nunique() > 1 and _same_split(bulk.obs[name], tissues)][:1]
+    found = []
+    for column in _find_columns(bulk.obs, tissues) if named is None else named:
+        title, own, covariates = f"By {column}", bulk.obs[column], [name for name in by_tissue if name != column]
+        tested = as_groups(own) if own.nunique() <= _MOST_FOUND_GROUPS else column  # as it is drawn
+        try:
+            with silenced():  # its notes go into the page
+                test = tl.compare(bulk, tested, covariates=covariates, **shown)
+            found.append(_section(title, fractions, [own], test) | {"alone": True})
+        except InputError as error:
+            found.append(_section(title, fractions, [own], None) | {"notes": [f"Not tested. {error}"]})
+    return found
+
+
+def _find_columns(obs: pd.DataFrame, tissues: pd.Series) -> list[str]:
+    """Return the first columns that split the samples into a few groups, each in another way, and not by donor."""
+    splits, found = [tissues, *([obs[donor]] if (donor := named_donor_key(obs, "auto")) else [])], []
+    for name, column in obs.items():
+        sizes = column.value_counts()
+        is_few = (sizes > 1).sum() >= 2 and (sizes > 0).sum() <= min(_MOST_FOUND_GROUPS, len(obs) / 2)
+        if is_few and isinstance(name, str) and not any(_same_split(column, other) for other in splits):
+            splits.append(column)
+            found.append(name)
+    return found[:_MOST_COLUMNS]
+
+
+def _same_split(one: pd.Series, other: pd.Series) -> bool:
+    return np.array_equal(pd.factorize(one)[0], pd.factorize(other)[0])
+
+
+def _section(title: str, fractions: pd.DataFrame, columns: list[pd.Series], test: pd.DataFrame | None) -> dict:
+    changed = [] if test is None else list(test.loc[test["fdr"] < FDR, "cell_type"].unique())
+    rank = fractions.mean().dropna()
+    if test is not None:
+        test = test[~test["cell_type"].isin(fractions.columns.difference(rank.index))]  # of tissues with no sample
+    labels = rank.index[rank.index.isin((rank + rank.index.isin(changed)).nlargest(_MOST_TYPES).index)]
+    columns = [c for c in columns if c.nunique() <= (_MOST_FOUND_GROUPS if c.dtype.kind in "iuf" else _MOST_GROUPS)]
+    return {
+        "title": title,
+        "changed": changed,
+        "cards": _cards(fractions[labels], columns) if columns else [],
+        "n_types": len(rank),
+        "contrasts": [] if test is None else list(_contrasts(test)),
+        "is_cut": test is not None and len(test) > _MOST_TESTS,
+        "notes": [] if test is None else test.attrs.get("notes", []),
+    }
+
+
+def _cards(fractions: pd.DataFrame, columns: list[pd.Series]) -> list[dict[str, Any]]:
+    """Describe each type's box plots, on its own axis from 0 to 100, for as many columns as can be crossed."""
+    codes, names = np.zeros(len(fractions), dtype=int), [""]
+    for column in columns:
+        labels = tidy_labels(column).cat
+        own, levels = labels.codes.to_numpy(), list(labels.categories)
+        if len(names) * len(levels) <= _MOST_GROUPS:
+            codes = np.where((codes < 0) | (own < 0), -1, codes * len(levels) + own)
+            levels = [f"{column.name} {level}" for level in levels] if column.dtype.kind in "iufb" else levels
+            names = [f"{name}, {level}" if name else level for name in names for level in levels]
+    cards = []
+    for label, shares in fractions[codes >= 0].items():
+        top, rows = max(shares.max(), 0.001), []
+        for code, values in shares.groupby(codes[codes >= 0]):
+            if len(values := np.sort(values.dropna().to_numpy())):
+                shown = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS // len(names))).round()
+                across, jitter = 100 * values[shown.astype(int)] / top, _GOLDEN_RATIO * np.arange(len(shown)) % 1
+                quartiles = 100 * np.quantile(values, [0.25, 0.5, 0.75]) / top
+                row = {"name": names[code], "n": len(values), "median": np.median(values), "quartiles": quartiles}
+                rows.append(row | {"points": np.column_stack([across, jitter])})
+        cards.append({"label": label, "top": top, "rows": rows})
+    return [card for card in cards if card["rows"]]
+
+
+def _contrasts(test: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Yield each contrast's rows, with the `places` of their intervals on an axis from 0 to 100. No change is 50."""
+    kept = test.iloc[np.sort(np.argsort(test["p_value"].to_numpy(), kind="stable")[:_MOST_TESTS])]
+    for (term, _), rows in kept.groupby(["term", "group"], sort=False, observed=True):
+        rows = rows.sort_values("p_value", kind="stable") if len(rows) > _ROWS_IN_VIEW else rows
+        ends = rows[["lower", "log2_fold_change", "upper"]].to_numpy(dtype=float)
+        places = np.clip(50 + 48 * ends / np.abs(ends[np.isfinite(ends)]).max(initial=1e-9), 0, 100)
+        yield rows.assign(places=list(places), is_interaction=pl.is_interaction(test, term))
 
 
 def slide_contents(spots: AnnData, shown: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from scdeconv._messages import InputError, check_choice
 from scdeconv._study.samples import Level
 from scdeconv._version import __version__
 from scdeconv.io import AnyPath, atomic_write, check_outputs
-from scdeconv.report._contents import bulk_contents, slide_contents
-from scdeconv.report._groups import FDR, sections
+from scdeconv.report._contents import FDR, bulk_contents, group_sections, slide_contents
 
 
 def write(
@@ -75,7 +74,7 @@ def write(
         template, values = "slide.html.jinja", slide_contents(bulk, shown)
     else:
         template, values = "report.html.jinja", bulk_contents(bulk, shown)
-        values |= {"sections": sections(bulk, named, comparison, shown), "fdr": FDR}
+        values |= {"sections": group_sections(bulk, named, comparison, shown), "fdr": FDR}
 
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
