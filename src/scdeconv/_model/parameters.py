@@ -31,7 +31,7 @@ class Parameters:
     #: A gene's weight grows as its log contrast to this power: small contrasts do not carry over between platforms.
     contrast_power: float = 3.0
     #: A contrast counts only beyond this many standard errors of the profiles.
-    n_errors: float = 1.5
+    n_errors: float = 1.3
     #: The weight of each type's contrast to the median type, against 1 for the range over all types.
     type_weight: float = 0.3
     #: The same for its contrast to the next highest type, which tells siblings apart.
