@@ -80,6 +80,15 @@ def test_purity_with_no_gains_or_losses_is_flagged_and_kept(table):
     assert (fit["purity_lower"] == 0).all()
 
 
+def test_an_aneuploid_sample_of_b_cells_is_flagged_until_they_are_named():
+    lymphoma = tissue(PURITY[-2:], "B")
+    with pytest.warns(sd.ScdeconvWarning, match="if it is a lymphoma"):
+        assert sd.get.fit(run(lymphoma, signature(), malignant=True))["poor_fit"].all()
+    fit = sd.get.fit(run(lymphoma, signature(), malignant="B"))
+    assert (fit["status"] == "ok").all()
+    assert fit["purity"].min() > 0.7
+
+
 def test_genes_of_no_known_species_have_a_flagged_purity_and_no_arms():
     names = {gene: f"g{n}" for n, gene in enumerate(sim.genes().index)}
     cells = sim.cells([*STROMA, "Tumour"])

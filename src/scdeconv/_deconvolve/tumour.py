@@ -101,14 +101,19 @@ def fit_tumours(table: Table) -> Weights:
     fitted = _fit_and_share_out(table, compartments, np.where(np.isnan(dosage.variance), ~is_normal, evidence))
 
     normal = np.maximum(likeness_to_normals(table, is_normal, evidence, CONSTANTS) * (1 - evidence), is_normal)
-    has_tumour = (1 - normal) * (fitted.weights @ compartments.malignant) > CONSTANTS.trace * fitted.weights.sum(axis=1)
+    shares = fitted.weights / fitted.weights.sum(axis=1, keepdims=True)
+    has_tumour = (1 - normal) * (shares @ compartments.malignant) > CONSTANTS.trace
+    has_b_cells = (
+        shares[:, :-1] @ ((states.lineages == "B cell") & compartments.leukocytes[:-1]) > CONSTANTS.most_b_cells
+    )
     if options.normal is not None:
         fitted = _add_normal_tissue(fitted, compartments.malignant, normal)
     # On its own platform, a reference that has tumour cells tells them from normal ones.
     is_settled = table.measurement.platform == "same" and not is_added
+    doubts = np.where(evidence < 1, has_tumour * Flag.MAY_BE_NORMAL, has_b_cells * Flag.MAY_BE_LYMPHOMA)
     return replace(
         fitted,
-        flags=fitted.flags | (has_tumour & (evidence < 1) & (not is_settled)) * Flag.MAY_BE_NORMAL,
+        flags=fitted.flags if is_settled else fitted.flags | doubts,
         metrics=fitted.metrics | {"aneuploidy": np.sqrt(np.maximum(dosage.variance, 0))},
         tables={_slots.ARMS: arms} if arms.size else {},
         record={"tumour_parameters": asdict(CONSTANTS)},

@@ -42,6 +42,8 @@ class TumourParameters:
     normal_arm_sd: float = 0.065
     #: Below this share of the RNA, a sample is hardly called a tumour, and so needs no evidence of one.
     trace: float = 0.1
+    #: Above this share of an aneuploid sample's RNA, which is about a third of its cells, B cells may be the tumour.
+    most_b_cells: float = 0.15
     #: Of the way from tumours to normal samples, a sample is wholly tumour up to the first, and normal from the second.
     tumour_level: float = 0.25
     normal_level: float = 0.65
