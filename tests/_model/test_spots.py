@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, sparse
 
 from scdeconv._model import spots
-from scdeconv._model.spots_learning import _log_factors, learn_mixture
+from scdeconv._model.spots import _log_factors, learn_mixture
 from scdeconv._model.spots_parameters import SpotParameters
 
 DEFAULTS = SpotParameters()

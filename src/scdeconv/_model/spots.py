@@ -131,6 +131,66 @@ def learn_cell_sizes(rna: np.ndarray, variance: float, parameters: SpotParameter
     return np.exp(sd * minimize(loss, np.zeros(rna.shape[1]), jac=True, method="L-BFGS-B", options={"ftol": 1e-12}).x)
 
 
+class Learnt(NamedTuple):
+    """What a slide has taught."""
+
+    mixture: Mixture
+    #: Each gene's efficiency, against the reference.
+    factors: np.ndarray
+    #: From 0, where the slide is measured as the reference was, to 1.
+    gap: float
+    #: Sampled spots x components, with the background last: their weighted counts.
+    amounts: np.ndarray
+
+
+def learn_mixture(
+    counts: sparse.csr_matrix,
+    profiles: np.ndarray,
+    weights: np.ndarray,
+    type_of: np.ndarray,
+    parameters: SpotParameters,
+) -> Learnt:
+    """Fit the spots, move the factors and profiles to the counts that each component then gets, and repeat."""
+    mixture, totals = Mixture(profiles, weights, type_of, even_shares(type_of, parameters)), counts @ weights
+    shares, n_counts = np.tile(mixture.usual, (len(totals), 1)), counts.data.sum()
+    without_prior = replace(parameters, prior_counts=0, sparsity=0)
+    given = improve_shares(counts, mixture, shares, parameters.first_steps, without_prior)
+    amounts = (totals @ shares)[:-1] / (profiles @ weights)  # of each profile, in all the spots together
+    gap = _gap(given.sum(axis=0), amounts @ profiles, weights, parameters)
+    factor_worth = gap * min(1, parameters.factor_counts / n_counts)
+    profile_worth = gap * min(1, parameters.profile_counts / n_counts)
+
+    logs, step, adapted = np.zeros(len(weights)), np.zeros(len(weights)), profiles
+    for done in range(parameters.n_rounds):
+        if done:
+            given = improve_shares(counts, mixture, shares, parameters.round_steps, parameters)
+            amounts = (totals @ shares)[:-1] / (mixture.profiles @ weights)
+        target = _log_factors(given.sum(axis=0), amounts @ adapted, factor_worth)
+        target -= np.average(target, weights=weights)
+        expected = amounts[:, None] * profiles * np.exp(target)
+        worth = profile_worth * (done >= parameters.n_rounds - parameters.profile_rounds)
+        adapted = profiles * (1 + worth * given) / (1 + worth * expected * given.sum() / expected.sum())
+        step = target + parameters.momentum * step * (done > 1) - logs
+        logs = logs + step
+        mixture = mixture._replace(profiles=adapted * np.exp(logs), usual=shares.mean(axis=0))
+    return Learnt(mixture, np.exp(logs), gap, shares * totals[:, None])
+
+
+def _gap(observed: np.ndarray, expected: np.ndarray, weights: np.ndarray, parameters: SpotParameters) -> float:
+    """Judge the platform by the genes' scatter around a fit without factors. Those of few counts hardly count."""
+    log_ratios = np.log((observed + 3) / (expected + 3))
+    scatter = np.average(log_ratios**2, weights=weights * (observed + 1) / (observed + 10))
+    return float(scatter**4 / (scatter**4 + parameters.half_gap**4))
+
+
+def _log_factors(observed: np.ndarray, expected: np.ndarray, worth: float) -> np.ndarray:
+    """Return the z that minimise worth * (expected * e^z - observed * z) + z^2 / 2."""
+    from scipy.special import wrightomega
+
+    observed, expected = worth * observed, worth * expected
+    return observed - wrightomega(observed + np.log(expected + 1e-300))
+
+
 def _attribute(
     counts: sparse.csr_matrix, mixture: Mixture, parameters: SpotParameters, n_steps: int, *outputs: np.ndarray
 ) -> np.ndarray:

@@ -1,20 +1,24 @@
 """A signature as the model of spots takes it, and the spots' counts of its genes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scdeconv._genes import GeneMap, collapse, match_genes
+from scdeconv._deconvolve.tumour import find_compartments
+from scdeconv._genes import GeneMap, collapse, gene_symbols, match_genes
 from scdeconv._matrix import buffers, wrap_csr
 from scdeconv._messages import InputError, listed
+from scdeconv._model.spots import type_means
+from scdeconv._model.spots_parameters import SpotParameters
+from scdeconv._priors import Priors
 from scdeconv._signature import STANDARD_ERROR, components
+from scdeconv._slots import UNKNOWN
 
 
-@dataclass(frozen=True)
-class Components:
+class Components(NamedTuple):
     """A signature's types, or their states, over the genes that it shares with the spots."""
 
     #: The types' labels, and for each component its type among them and its state's name.
@@ -24,8 +28,6 @@ class Components:
     is_malignant: np.ndarray
     #: The normal components that a tumour could be taken for.
     is_kin: np.ndarray
-    #: As the signature has them, if it does.
-    lineages: np.ndarray | None
     #: Counts per cell in the reference, or NaN.
     rna_content: np.ndarray
     genes: np.ndarray
@@ -36,10 +38,14 @@ class Components:
     gene_of: np.ndarray
     #: How the genes were matched.
     record: dict[str, str | int]
+    #: The RNA per cell to use, unless each slide's is to be learnt.
+    cell_sizes: np.ndarray | None = None
 
 
-def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | None) -> Components:
-    """Match the genes of one tissue's signature with those of the spots, and keep the ones that it expresses."""
+def align_components(
+    signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | None, malignant: list[str], parameters: SpotParameters
+) -> Components:
+    """Match one tissue's signature with the spots' genes. A `malignant` label that it lacks is added as a type."""
     parts = components(signature)
     match = match_genes(parts.var, var, gene_map=gene_map)
     values, states = np.maximum(parts.X, 0), parts.obs["state"].to_numpy(dtype=object)
@@ -50,22 +56,21 @@ def align_components(signature: AnnData, var: pd.DataFrame, gene_map: GeneMap | 
             "genes that it shares with the spots. Build it with all genes and statistic='mean', or without those types."
         )
     expressed, totals = shared.any(axis=0), values.sum(axis=1)
-    gene_of = np.append(np.where(expressed, np.cumsum(expressed) - 1, -1), -1)[match.bulk]
+    genes, shares = match.names[expressed], shared.compress(expressed, axis=1) / totals[:, None]
+    gene_of = np.append(np.where(expressed, np.cumsum(expressed) - 1, -1), -1)[match.bulk].astype(np.int32)
     depths = totals * [_counts_per_unit(*pair) for pair in zip(values, parts.layers[STANDARD_ERROR], strict=True)]
-    type_of, labels = pd.factorize(parts.obs["cell_type"].to_numpy(dtype=object))
+    types, rna_content = parts.obs["cell_type"].to_numpy(dtype=str), parts.obs["rna_content"].to_numpy(dtype=float)
+    is_kin = _find_kin(parts.obs, shares, genes, malignant) if malignant else np.zeros(len(types), dtype=bool)
+
+    if malignant and not np.isin(types, malignant).any():
+        generic = np.quantile(type_means(shares, pd.factorize(types)[0]), 0.25, axis=0, method="lower")
+        generic += parameters.foreign_level / 1e6
+        shares = np.vstack([shares, generic * shares.sum(axis=1).mean() / generic.sum()])
+        types, states, is_kin = np.append(types, malignant), np.append(states, malignant), np.append(is_kin, False)
+        rna_content, depths = np.append(rna_content, np.nan), np.append(depths, np.inf)
+    labels, type_of, is_malignant = pd.unique(types).tolist(), pd.factorize(types)[0], np.isin(types, malignant)
     return Components(
-        labels=list(map(str, labels)),
-        type_of=type_of,
-        states=states,
-        is_malignant=np.zeros(len(type_of), dtype=bool),
-        is_kin=np.zeros(len(type_of), dtype=bool),
-        lineages=parts.obs["lineage"].to_numpy(dtype=object) if "lineage" in parts.obs else None,
-        rna_content=parts.obs["rna_content"].to_numpy(dtype=float),
-        genes=match.names[expressed],
-        shares=shared.compress(expressed, axis=1) / totals[:, None],
-        depths=depths,
-        gene_of=gene_of.astype(np.int32),
-        record=match.record,
+        labels, type_of, states, is_malignant, is_kin, rna_content, genes, shares, depths, gene_of, match.record
     )
 
 
@@ -86,6 +91,19 @@ def keep_genes(chunk: sparse.csr_matrix, gene_of: np.ndarray) -> sparse.csr_matr
     if np.count_nonzero(gene_of >= 0) > kept.shape[1]:
         kept.sum_duplicates()
     return kept
+
+
+def _find_kin(obs: pd.DataFrame, shares: np.ndarray, genes: np.ndarray, malignant: list[str]) -> np.ndarray:
+    """Mask the normal components that a tumour could be taken for."""
+    priors, types = Priors(), obs["cell_type"].to_numpy(dtype=str)
+    if (is_malignant := np.isin(types, malignant)).all():
+        raise InputError("malignant= names every type of the signature. Add its normal cells, or leave malignant= out.")
+    if "lineage" in obs:
+        lineages = obs["lineage"].to_numpy(dtype=object)
+    else:
+        lineages = priors.name_lineages(shares, gene_symbols(pd.DataFrame(index=genes)))
+    is_parenchyma = find_compartments(lineages, is_malignant, priors.lineages).parenchyma[:-1]
+    return (is_parenchyma | (types == UNKNOWN)) & ~is_malignant
 
 
 def _counts_per_unit(means: np.ndarray, errors: np.ndarray) -> float:

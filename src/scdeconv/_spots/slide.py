@@ -7,10 +7,8 @@ from scipy import sparse
 
 from scdeconv._matrix import Matrix, buffers, wrap_csr
 from scdeconv._model import spots as model
-from scdeconv._model.spots_learning import Learnt, learn_mixture
-from scdeconv._model.spots_neighbours import pool_neighbours
 from scdeconv._model.spots_parameters import SpotParameters
-from scdeconv._model.spots_variation import match_reference
+from scdeconv._model.spots_variation import match_reference, pool_neighbours
 from scdeconv._spots.components import Components, keep_genes, narrow
 from scdeconv._spots.tumour import settle_tumour
 
@@ -26,11 +24,8 @@ class SlideFit(NamedTuple):
     measures: np.ndarray
     #: The relative RNA per cell of each column of `rna`.
     cell_sizes: np.ndarray
-    #: The fitted genes' places among the shared ones, and their factors and weights.
-    genes: np.ndarray
-    factors: np.ndarray
-    weights: np.ndarray
-    #: What `uns[key]["slides"]` holds of it.
+    #: The fitted genes' names, factors and weights, and the slide's row of `uns[key]["slides"]`.
+    genes: tuple[np.ndarray, np.ndarray, np.ndarray]
     summary: dict[str, float]
 
 
@@ -50,7 +45,7 @@ def fit_slide(
     smooth = model.smooth_profiles(known.shares, known.depths, known.type_of, parameters)
     genes, weights = model.choose_genes(smooth, known.type_of, sums, parameters)
     gene_of, fitted_of = known.gene_of, narrow(known.gene_of, genes)
-    learnt = learn_mixture(keep_genes(columns, fitted_of), smooth[:, genes], weights, known.type_of, parameters)
+    learnt = model.learn_mixture(keep_genes(columns, fitted_of), smooth[:, genes], weights, known.type_of, parameters)
     unscaled = _over_all_genes(learnt, smooth, genes)
     # Every shared gene gets the factor that matches its sum, to count each component's RNA on this platform.
     expected = unscaled * (sums * totals[sampled].sum() / totals.sum() / (learnt.amounts.sum(axis=0) @ unscaled))
@@ -74,14 +69,15 @@ def fit_slide(
     amounts = model.with_usual_background(learnt.amounts, mixture)
     summary |= match_reference(sample, amounts, expected, unscaled, parameters)
     if known.is_malignant.any():
-        summary |= settle_tumour(rna, matrix, sample, sampled, known, learnt.gap, parameters, n_jobs)
+        summary["aneuploidy"] = settle_tumour(rna, matrix, sample, sampled, known, learnt.gap, parameters, n_jobs)
+    summary["fits_reference"] = _fits_reference(summary, parameters)
     sizes = _cell_sizes(rna[sampled], known, learnt.gap, parameters)
     if positions is not None and not parameters.max_types:
         pool_neighbours(rna, measures[:, 0], positions, sampled, parameters, n_jobs)
-    return SlideFit(rna, measures, sizes, genes, learnt.factors, weights, summary)
+    return SlideFit(rna, measures, sizes, (known.genes[genes], learnt.factors, weights), summary)
 
 
-def _over_all_genes(learnt: Learnt, smooth: np.ndarray, genes: np.ndarray) -> np.ndarray:
+def _over_all_genes(learnt: model.Learnt, smooth: np.ndarray, genes: np.ndarray) -> np.ndarray:
     """Return the profiles and the background over all shared genes: without factors, and for an amount of 1."""
     normalised, totals = learnt.mixture.normalised()
     profiles = np.vstack([smooth, np.zeros(smooth.shape[1])])
@@ -125,9 +121,22 @@ def _correlate(counts: sparse.csr_matrix, amounts: np.ndarray, profiles: np.ndar
 
 def _cell_sizes(rna: np.ndarray, known: Components, gap: float, parameters: SpotParameters) -> np.ndarray:
     """Trust the reference's RNA per cell as far as the slide is of its platform, and learn the rest from `rna`."""
+    if known.cell_sizes is not None:  # normal cells that the reference lacks are as large as the tumour's
+        return np.append(known.cell_sizes, known.cell_sizes[known.is_malignant.argmax()])
     counted = known.rna_content * known.shares.sum(axis=1)
     trust = 1 - gap if (counted > 0).all() else 0
     prior = counted**trust / np.exp(np.log(counted**trust).mean())
     prior, type_of = np.append(prior, 1), np.append(known.type_of, len(known.labels))
     cells = rna / prior @ np.eye(type_of.max() + 1)[type_of]
     return prior * model.learn_cell_sizes(cells, (1 - trust) * parameters.size_variance, parameters)[type_of]
+
+
+def _fits_reference(summary: dict[str, float], parameters: SpotParameters) -> bool:
+    """Tell whether a slide is of the reference's tissue. A tumour's own genes are foreign to any reference."""
+    strain = max(
+        summary["foreign_genes"] / parameters.most_foreign_genes,
+        summary["factor_sd"] / parameters.most_factor_sd,
+        summary["background"] / parameters.most_background,
+    )
+    follows = summary["explained_variation"] >= parameters.least_explained * strain
+    return strain <= 1 or follows or summary.get("aneuploidy", 0) != 0

@@ -1,51 +1,19 @@
 """A tumour on a slide. The fit finds what is not stroma, and copy number tells which of that is malignant."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scdeconv._deconvolve.tumour import find_compartments
 from scdeconv._genes import gene_loci, gene_symbols
 from scdeconv._matrix import Matrix
-from scdeconv._messages import InputError
 from scdeconv._model import spots as model
 from scdeconv._model.aneuploidy import Baseline, arm_dosage, diploid_baseline, residuals
 from scdeconv._model.profiles import per_million
 from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._model.spots_variation import split_regions
-from scdeconv._priors import Priors
-from scdeconv._slots import UNKNOWN
 from scdeconv._spots.components import Components, keep_genes, narrow
-
-
-def mark_tumour(known: Components, malignant: list[str], parameters: SpotParameters) -> Components:
-    """Mark the malignant types and their normal kin. A label that the reference lacks is added, as a generic cell."""
-    if not malignant:
-        return known
-    priors, labels = Priors(), np.array(known.labels)[known.type_of]
-    lineages = priors.name_lineages(known.shares, _symbols(known)) if known.lineages is None else known.lineages
-    is_malignant = np.isin(labels, malignant)
-    is_kin = find_compartments(lineages, is_malignant, priors.lineages).parenchyma[:-1] | (labels == UNKNOWN)
-    if is_malignant.all():
-        raise InputError("malignant= names every type of the signature. Add its normal cells, or leave malignant= out.")
-    if is_malignant.any():
-        return replace(known, is_malignant=is_malignant, is_kin=is_kin & ~is_malignant)
-    generic = np.quantile(model.type_means(known.shares, known.type_of), 0.25, axis=0, method="lower")
-    generic += parameters.foreign_level / 1e6
-    return replace(
-        known,
-        labels=[*known.labels, *malignant],
-        type_of=np.append(known.type_of, len(known.labels)),
-        states=np.append(known.states, malignant),
-        is_malignant=np.append(is_malignant, True),
-        is_kin=np.append(is_kin, False),
-        rna_content=np.append(known.rna_content, np.nan),
-        shares=np.vstack([known.shares, generic * known.shares.sum(axis=1).mean() / generic.sum()]),
-        depths=np.append(known.depths, np.inf),
-    )
 
 
 def settle_tumour(
@@ -57,19 +25,19 @@ def settle_tumour(
     gap: float,
     parameters: SpotParameters,
     n_jobs: int | None,
-) -> dict[str, float]:
+) -> float:
     """Share out the RNA of the malignant types and their kin anew, in place, where copy number shows a tumour.
 
     One spot has too few counts for that, so it is measured in regions of like spots, of which each spot is a mixture.
-    Return the `aneuploidy`: the SD between arms in the clearest region, 0 if none is clear, or NaN if none can be.
+    Return the aneuploidy: the SD between arms in the clearest region, 0 if none is clear, or NaN if none can be.
     """
     if (baseline := _baseline(known, parameters)) is None:
-        return {"aneuploidy": np.nan}
+        return np.nan
     regions = split_regions(sample, parameters)
     counts, by_region = regions @ sample, regions @ rna[sampled]
     doses, aneuploidy = _tumour_doses(counts, baseline, parameters)
     if aneuploidy == 0:
-        return {"aneuploidy": 0.0}
+        return 0.0
     malignant = np.flatnonzero(known.is_malignant)
     normal = np.flatnonzero(known.is_kin) if known.is_kin.any() else np.array([len(known.type_of)])
     by_region /= by_region.sum(axis=1, keepdims=True) + 1e-300
@@ -80,7 +48,7 @@ def settle_tumour(
         missed *= gap  # a reference's own tumour cells, on its own platform, say more than copy number does
     usual = rna[sampled].mean(axis=0) + 1e-9
 
-    for rows, shares in _mix_regions(matrix, counts, known.gene_of, parameters, n_jobs):
+    for rows, (shares, _) in _mix_regions(matrix, counts, known.gene_of, parameters, n_jobs):
         block, mix = rna[rows], shares[:, :-1] + 1e-9
         fitted, total = block[:, malignant].sum(axis=1), block[:, np.append(malignant, normal)].sum(axis=1)
         settled = np.clip(fitted + total * (mix @ missed) / (mix @ parenchyma), 0, total)
@@ -88,15 +56,11 @@ def settle_tumour(
             portions = block[:, columns] + 1e-3 * usual[columns]
             block[:, columns] = portions * (amount / portions.sum(axis=1))[:, None]
         rna[rows] = block
-    return {"aneuploidy": aneuploidy}
-
-
-def _symbols(known: Components) -> np.ndarray:
-    return gene_symbols(pd.DataFrame(index=known.genes))
+    return aneuploidy
 
 
 def _baseline(known: Components, parameters: SpotParameters) -> Baseline | None:
-    if (loci := gene_loci(_symbols(known))) is None:
+    if (loci := gene_loci(gene_symbols(pd.DataFrame(index=known.genes)))) is None:
         return None
     normal = model.type_means(known.shares, known.type_of)[np.unique(known.type_of[~known.is_malignant])]
     return diploid_baseline(normal * per_million(normal)[:, None], loci.arm, loci.traits, parameters.copy_number_floor)
@@ -121,13 +85,11 @@ def _tumour_doses(counts: np.ndarray, baseline: Baseline, parameters: SpotParame
 
 def _mix_regions(
     matrix: Matrix, counts: np.ndarray, gene_of: np.ndarray, parameters: SpotParameters, n_jobs: int | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the rows of each chunk, and its spots as mixtures of the regions, whose `counts` are given."""
+) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+    """Yield the rows of each chunk, and the fit of its spots as mixtures of the regions, whose `counts` are given."""
     regions, depths = np.arange(len(counts)), counts.sum(axis=1)
     profiles = model.smooth_profiles(counts / depths[:, None] + 1e-12, depths, regions, parameters)
     genes, weights = model.choose_genes(profiles, regions, counts.sum(axis=0), parameters)
     mixture = model.Mixture(profiles[:, genes], weights, regions, model.even_shares(regions, parameters))
     fitted_of = narrow(gene_of, genes)
-    return matrix.map(
-        lambda chunk: model.fit_spots(keep_genes(chunk, fitted_of), mixture, parameters)[0], n_jobs=n_jobs
-    )
+    return matrix.map(lambda chunk: model.fit_spots(keep_genes(chunk, fitted_of), mixture, parameters), n_jobs=n_jobs)

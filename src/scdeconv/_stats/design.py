@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._stats.columns import as_label, as_variable, is_complete, read_variable
+from scdeconv._stats.columns import Term, Variable, as_label, as_variable, find_usable, parse_formula, read_variable
 from scdeconv._stats.donors import code_donors, find_donors
-from scdeconv._stats.formula import Term, Variable, parse_formula
 from scdeconv._stats.linear import LinearModel
 
 MAX_GROUPS = 100
 MAX_COEFFICIENTS = 2000
+
+#: Each variable's groups, as a `Categorical`, or its numbers.
+Values = dict[Variable, Any]
+Covariates = str | Sequence[str] | None
 
 
 class Coefficient(NamedTuple):
@@ -52,9 +55,7 @@ class Design:
         return np.eye(self.matrix.shape[1])[[coefficient.position for coefficient in self.tested]]
 
 
-def design_columns(
-    obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: str | Sequence[str] | None
-) -> list[str]:
+def design_columns(obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: Covariates) -> list[str]:
     """Return the columns of `obs` that a design speaks of."""
     return _columns(_choose_terms(obs.rename(columns=str), groupby, formula, covariates)[0])
 
@@ -64,7 +65,7 @@ def build_design(
     fitted: np.ndarray,
     groupby: str | None,
     formula: str | None,
-    covariates: str | Sequence[str] | None,
+    covariates: Covariates,
     reference: object | None,
     donor_key: str | None,
     shares: pd.DataFrame | None = None,
@@ -73,25 +74,23 @@ def build_design(
     obs = obs.rename(columns=str).infer_objects()
     terms, tested = _choose_terms(obs, groupby, formula, covariates)
     groupby = None if groupby is None else as_variable(obs, groupby, "groupby").column
-    used = fitted & is_complete(obs, _columns(terms))
-    if not used.any():
-        raise InputError(f"No sample has a fit and a value in each of {listed(_columns(terms))}. Fill those in.")
-    notes = []
-    if not used.all():
-        notes.append(f"Left out {(~used).sum():,} with no fit, group or covariate: {listed(obs.index[~used])}.")
+    notes: list[str] = []
+    used = find_usable(obs, fitted, _columns(terms), "group", notes)
     obs = obs[used]
     fractions = None if shares is None else shares.to_numpy()[used]
     found = find_donors(obs, donor_key, _columns(terms), _columns(tested), fractions)
     donor_key, donors = None if found is None else str(found.name), code_donors(obs, found, notes)
 
     values = _read_variables(obs, terms, donor_key, donors, notes)
-    of_interest = [variable for variable in values if any(variable in term for term in tested)]
-    for variable in of_interest:
-        _check_levels(values[variable], variable.column, each_repeats=variable.column == groupby)
-    values |= _put_references_first({variable: values[variable] for variable in of_interest}, reference, groupby)
+    factors = {variable: own for variable, own in values.items() if isinstance(own, pd.Categorical)}
+    tested_factors = {variable: own for variable, own in factors.items() if any(variable in term for term in tested)}
+    for variable, factor in tested_factors.items():
+        _check_levels(factor, variable.column, each_repeats=variable.column == groupby)
+    values |= _put_references_first(tested_factors, reference, groupby)
+    origins = {each: repr(own.categories[0]) if each in factors else "0" for each, own in values.items()}
     for term in tested:
         partners = [each for other in terms if set(term) < set(other) for each in other if each not in term]
-        if held := [f"{each} is {_origin(values[each])}" for each in dict.fromkeys(partners)]:
+        if held := [f"{each} is {origins[each]}" for each in dict.fromkeys(partners)]:
             notes.append(f"As it is in an interaction, {_name(term)!r} is the effect where {' and '.join(held)}.")
 
     matrix, term_of, described = _model_matrix(terms, values)
@@ -102,28 +101,23 @@ def build_design(
     return design
 
 
-def covariate_columns(obs: pd.DataFrame, covariates: str | Sequence[str] | None) -> list[str]:
-    """Return the columns of `obs` that `covariates` speak of."""
-    return _columns(_covariate_terms(obs.rename(columns=str), covariates))
-
-
-def covariate_matrix(obs: pd.DataFrame, covariates: str | Sequence[str] | None, notes: list[str]) -> np.ndarray:
+def covariate_matrix(obs: pd.DataFrame, terms: list[Term], notes: list[str]) -> np.ndarray:
     """Return the model matrix of independent samples' covariates, without the intercept."""
-    if not (terms := _covariate_terms(obs, covariates)):
+    if not terms:
         return np.empty((len(obs), 0))
     matrix = _model_matrix(terms, _read_variables(obs.infer_objects(), terms, None, np.arange(len(obs)), notes))[0]
     return matrix[:, np.ptp(matrix, axis=0) > 0]
 
 
 def _choose_terms(
-    obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: str | Sequence[str] | None
+    obs: pd.DataFrame, groupby: str | None, formula: str | None, covariates: Covariates
 ) -> tuple[list[Term], list[Term]]:
     """Return all the model's terms, and those to test."""
     if groupby is None and formula is None:
         raise InputError(f"Say what to test: set groupby= to one of {listed(obs, 30)}, or give formula=.")
     terms = [] if formula is None else parse_formula(formula, obs.columns)
     tested = terms
-    adjusted = _covariate_terms(obs, covariates)
+    adjusted = covariate_terms(obs, covariates)
     if groupby is not None:
         own = as_variable(obs, groupby, "groupby")
         if own.column in _columns(adjusted):
@@ -134,7 +128,8 @@ def _choose_terms(
     return list(dict.fromkeys(terms + adjusted)), tested
 
 
-def _covariate_terms(obs: pd.DataFrame, covariates: str | Sequence[str] | None) -> list[Term]:
+def covariate_terms(obs: pd.DataFrame, covariates: Covariates) -> list[Term]:
+    """Return a term for each covariate."""
     names = [covariates] if isinstance(covariates, str) else [] if covariates is None else covariates
     return list(dict.fromkeys((as_variable(obs, name, "covariates"),) for name in names))
 
@@ -145,7 +140,7 @@ def _columns(terms: list[Term]) -> list[str]:
 
 def _read_variables(
     obs: pd.DataFrame, terms: list[Term], donor_key: str | None, donors: np.ndarray, notes: list[str]
-) -> dict[Variable, pd.Categorical | np.ndarray]:
+) -> Values:
     """Read each variable as groups or as a slope, and say which it is where it holds numbers."""
     values = {}
     for variable in dict.fromkeys(variable for term in terms for variable in term):
@@ -161,10 +156,8 @@ def _read_variables(
     return values
 
 
-def _check_levels(values: pd.Categorical | np.ndarray, name: str, *, each_repeats: bool) -> None:
-    if not isinstance(values, pd.Categorical):
-        return
-    sizes = values.value_counts()
+def _check_levels(factor: pd.Categorical, name: str, *, each_repeats: bool) -> None:
+    sizes = factor.value_counts()
     if not 2 <= len(sizes) <= MAX_GROUPS:
         raise InputError(
             f"The fitted samples have {len(sizes):,} values of {name!r} ({listed(sizes.index, 3)}). Test a column of "
@@ -177,11 +170,8 @@ def _check_levels(values: pd.Categorical | np.ndarray, name: str, *, each_repeat
         )
 
 
-def _put_references_first(
-    values: Mapping[Variable, pd.Categorical | np.ndarray], reference: object | None, groupby: str | None
-) -> dict[Variable, pd.Categorical]:
+def _put_references_first(factors: Values, reference: object | None, groupby: str | None) -> Values:
     """Reorder the factors that `reference` speaks of. A bare level is of `groupby`, or of any factor that has it."""
-    factors = {variable: levels for variable, levels in values.items() if isinstance(levels, pd.Categorical)}
     wanted = reference if isinstance(reference, Mapping) else {} if reference is None else {groupby: reference}
     reordered = {}
     for column, level in wanted.items():
@@ -198,9 +188,7 @@ def _put_references_first(
     return reordered
 
 
-def _model_matrix(
-    terms: list[Term], values: Mapping[Variable, Any]
-) -> tuple[np.ndarray, list[Term], list[Coefficient]]:
+def _model_matrix(terms: list[Term], values: Values) -> tuple[np.ndarray, list[Term], list[Coefficient]]:
     """Return the matrix, with each column scaled to a range of 1, and each column's term and description."""
     from formulaic import model_matrix
 
@@ -226,12 +214,8 @@ def _name(term: Term) -> str:
     return ":".join(map(str, term))
 
 
-def _origin(values: pd.Categorical | np.ndarray) -> str:
-    return repr(values.categories[0]) if isinstance(values, pd.Categorical) else "0"
-
-
 def _describe(
-    position: int, term: Term, column: str, names: dict[Variable, str], factors: dict[Variable, Any], unit: float
+    position: int, term: Term, column: str, names: dict[Variable, str], factors: Values, unit: float
 ) -> Coefficient:
     """Read formulaic's name of a column, such as `v0[T.1]:v2`. A level that other terms are nested in has no `T.`."""
     groups, references, sides = [], [], None

@@ -84,9 +84,8 @@ def code_donors(obs: pd.DataFrame, donors: pd.Series | None, notes: list[str]) -
     if donors is None:
         notes.append("Samples are treated as independent. If donors gave several, set donor_key= to their column.")
         return np.arange(len(obs))
-    donor_key = donors.name
     check_spelling(labels := tidy_labels(donors), " If not, rename one.")
-    n_donors = labels.nunique()
+    donor_key, n_donors = donors.name, labels.nunique()
     notes.append(
         f"The {len(obs):,} samples come from {n_donors:,} donors, by {donor_key!r}. If they do not, set donor_key=None."
     )

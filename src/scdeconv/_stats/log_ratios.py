@@ -34,7 +34,7 @@ def compare_shares(shares: pd.DataFrame, design: Design, reference_type: str | N
         present = shares.loc[rows, estimated[rows].all(axis=0)]
         own = shares.columns[(estimated == rows[:, None]).all(axis=0)]
         if (present >= DETECTION_LIMIT).any().sum() > 1:
-            table = _compare_present(present, design, rows, reference_type)
+            table = _compare_rows(present, design, rows, reference_type)
             tables.append(table[table.index.isin(own, level=1)])
     if not tables:
         raise InputError(
@@ -44,9 +44,7 @@ def compare_shares(shares: pd.DataFrame, design: Design, reference_type: str | N
     return pd.concat(tables)
 
 
-def _compare_present(
-    present: pd.DataFrame, design: Design, rows: np.ndarray, reference_type: str | None
-) -> pd.DataFrame:
+def _compare_rows(present: pd.DataFrame, design: Design, rows: np.ndarray, reference_type: str | None) -> pd.DataFrame:
     shares, matrix, donors = present.to_numpy(dtype=float), design.matrix[rows], design.donors[rows]
     start = seldom_zero(shares) if reference_type is None else np.asarray(present.columns == reference_type)
     model = LinearModel(matrix, design.contrasts, donors, donor_correlation(matrix, log_ratios(shares, start), donors))

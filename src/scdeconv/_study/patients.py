@@ -10,7 +10,7 @@ from anndata import AnnData
 from pandas.api.types import is_list_like, is_numeric_dtype
 
 from scdeconv._messages import InputError, listed
-from scdeconv._stats.columns import as_label, check_column, is_complete, tidy_labels
+from scdeconv._stats.columns import as_label, check_column, find_usable, tidy_labels
 from scdeconv._stats.donors import code_donors, named_donor_key, notice_donors
 from scdeconv._study.samples import Samples, load_samples
 
@@ -31,15 +31,10 @@ def load_patients(
         )
     samples = load_samples(bulk, columns, region=None, **choice)
     notes, obs = samples.notes, samples.obs
-    used = samples.shares.notna().any(axis=1).to_numpy() & is_complete(obs, columns)
-    if not used.any():
-        raise InputError(f"No sample has a fit and a value in each of {listed(columns)}. Fill those in.")
-    if not used.all():
-        notes.append(f"Left out {(~used).sum():,} with no fit, outcome or covariate: {listed(obs.index[~used])}.")
+    used = find_usable(obs, samples.shares.notna().any(axis=1).to_numpy(), columns, "outcome", notes)
     obs, shares = obs[used], samples.shares[used]
-    outcomes = pd.DataFrame(
-        {"time": _read_times(obs[time_key], notes), "event": _read_events(obs[event_key], event, notes)}
-    )
+    times, events = _read_times(obs[time_key], notes), _read_events(obs[event_key], event, notes)
+    outcomes = pd.DataFrame({"time": times, "event": events})
 
     donor_key = named_donor_key(obs, samples.donor_key)
     if donor_key is None and samples.donor_key == "auto":

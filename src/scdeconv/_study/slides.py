@@ -67,8 +67,9 @@ def pool_spots(
             f"{listed(columns)} split a slide into over {_MOST_PARTS} parts. Use columns that describe whole slides, "
             "or a few regions of each. pandas.cut makes regions of a number."
         )
-    pooled = obs.iloc[first][[name for name in obs if _is_constant(obs[name], first[sample_of])]]
-    pooled = pooled.set_axis(slides[first])
+    codes = (pd.factorize(obs[name])[0] for name in obs)
+    is_constant = [(own == own[first[sample_of]]).all() for own in codes]
+    pooled = obs.iloc[first, np.flatnonzero(is_constant)].set_axis(slides[first])
     if len(first) > n_slides and not (donors and pooled[donors[0]].notna().all()):
         donor_key = "slide_" if "slide" in columns else "slide"
         pooled[donor_key] = slides[first]
@@ -108,8 +109,3 @@ def _in_region(spots: AnnData, region: Region | None) -> np.ndarray:
             raise InputError("region= takes {'column': 'label'}, or one True or False for each spot.")
         inside = np.asarray(region)
     return inside
-
-
-def _is_constant(column: pd.Series, first_of_own_sample: np.ndarray) -> bool:
-    codes = pd.factorize(column)[0]
-    return bool((codes == codes[first_of_own_sample]).all())

@@ -2,13 +2,13 @@
 
 from scdeconv.pl._agreement import agreement, bland_altman, cross_tissue, fit
 from scdeconv.pl._by_type import by_type, covariate, paired, survival
+from scdeconv.pl._cohort import heatmap
 from scdeconv.pl._colors import colors_of as colors_of
 from scdeconv.pl._colors import type_colors as type_colors
 from scdeconv.pl._colors import without_repeats as without_repeats
 from scdeconv.pl._comparison import comparison
 from scdeconv.pl._comparison import is_interaction as is_interaction
 from scdeconv.pl._fractions import fractions
-from scdeconv.pl._heatmap import heatmap
 from scdeconv.pl._labels import label_scores, lda
 from scdeconv.pl._signature import condition_curve, signature, sources
 from scdeconv.pl._spots import spots

@@ -18,20 +18,8 @@ from scdeconv._stats.columns import as_groups, tidy_labels
 from scdeconv._stats.donors import find_donors
 from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
-from scdeconv.pl._canvas import (
-    FAINT_INK,
-    FONT_SIZE,
-    INK,
-    MOST_PANELS,
-    add_legend,
-    add_swatches,
-    caption,
-    inches,
-    name_ticks,
-    panels,
-    point_style,
-    short,
-)
+from scdeconv.pl import _canvas as canvas
+from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE, INK
 from scdeconv.pl._cohort import NO_GROUP, QUANTITIES, choose_types, estimated, split
 from scdeconv.pl._colors import GREY, Palette, colors_of, type_colors
 from scdeconv.pl._rows import draw_box
@@ -64,16 +52,12 @@ def by_type(
 
     Parameters
     ----------
-    bulk
-        Deconvolved samples.
-    groupby
-        An `obs` column that splits the samples into at most 40 groups.
     test
         Whether to write above each box its FDR against the first group, from :func:`scdeconv.tl.compare`. Give that
         function's table to show another design.
     cell_types
         The types to draw, at most 30. By default all, or the 30 most abundant.
-    level, quantity, groups, key, palette
+    bulk, groupby, level, quantity, groups, key, palette
         As in :func:`fractions`.
     fig
         An empty figure or subfigure to draw in. By default a new one.
@@ -92,7 +76,7 @@ def by_type(
     tested, choice = as_groups(bulk.obs[groupby]), {"level": level, "groups": groups, "quantity": quantity, "key": key}
     table = _shown_test(test, "log2_fold_change", partial(tl.compare, bulk, tested), choice)
     fdrs, legend = ({}, "") if table is None else _word_fdrs(table, groupby, has_room=len(names) <= _MOST_WORDED)
-    fig, drawn = _type_panels(fig, shares, cell_types, names)
+    fig, drawn = _type_panels(fig, shares, cell_types, names, x=f"{groupby}{legend}", y=QUANTITIES[quantity])
     for label, ax in drawn.items():
         values = shares[label].to_numpy()
         shown = np.unique(group_of[np.isfinite(values)])
@@ -101,7 +85,6 @@ def by_type(
             if (label, names[group]) in fdrs:
                 _write_above(ax, fdrs[label, names[group]], position)
         _name_foot(ax, [names[group] for group in shown], names)
-    caption(fig, x=f"{groupby}{legend}", y=QUANTITIES[quantity])
     return fig
 
 
@@ -113,7 +96,7 @@ def _word_fdrs(table: pd.DataFrame, groupby: str, *, has_room: bool) -> tuple[di
     fdrs = rows.set_index(["cell_type", "group"])["fdr"]
     words = fdrs.map("{:.2g}".format if has_room else lambda fdr: "*" if fdr < 0.05 else "")
     words = words.where(fdrs.notna(), "not tested" if has_room else "\N{EN DASH}")
-    marks, reference = "FDR" if has_room else "* is an FDR under 0.05", short(rows["reference"].iloc[0])
+    marks, reference = "FDR" if has_room else "* is an FDR under 0.05", canvas.short(rows["reference"].iloc[0])
     relative_to = " or ".join(rows["relative_to"].dropna().unique())
     return words.to_dict(), f"\nAbove: {marks} against {reference},\nfor the change relative to {relative_to}"
 
@@ -173,7 +156,7 @@ def paired(
         )
     visits = visits[: visit_of[placed].max() + 1]
 
-    fig, drawn = _type_panels(fig, shares, cell_types, visits)
+    fig, drawn = _type_panels(fig, shares, cell_types, visits, x=groupby, y=QUANTITIES[quantity])
     for label, ax in drawn.items():
         for group, values in means[label].dropna().groupby(level=0):
             ink = list(group_colors.values())[group] if color else colors[label]
@@ -181,12 +164,12 @@ def paired(
             lines = np.split(points, np.flatnonzero(np.diff(values.index.get_level_values(1))) + 1)
             faint = float(np.clip(2 / np.sqrt(len(lines)), 0.1, 0.6))
             ax.add_collection(LineCollection(lines, colors=ink, linewidths=0.8, alpha=faint))
-            ax.scatter(*points.T, color=ink, **point_style(200 * len(points), alpha=faint))
+            ax.scatter(*points.T, color=ink, **canvas.point_style(200 * len(points), alpha=faint))
             medians = values.groupby(level=2).median()
             ax.plot(medians.index, medians, color=ink if color else INK, linewidth=2.4, zorder=3)
         _name_foot(ax, visits, visits)
-    caption(fig, x=groupby, y=QUANTITIES[quantity])
-    _add_color_key(fig, group_colors, color)
+    if group_colors:
+        canvas.add_swatches(fig, group_colors, color, loc="outside right upper")
     return fig
 
 
@@ -209,13 +192,11 @@ def covariate(
 
     Parameters
     ----------
-    bulk
-        Deconvolved samples.
     x
         An `obs` column of numbers. Samples that lack one are left out.
     color
         An `obs` column whose groups get a colour and a line each.
-    cell_types, level, quantity, groups, key, palette, fig
+    bulk, cell_types, level, quantity, groups, key, palette, fig
         As in :func:`by_type`.
 
     Examples
@@ -235,18 +216,18 @@ def covariate(
         )
     (group_of, group_colors), colors = _sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
 
-    fig, drawn = _type_panels(fig, shares, cell_types, [])
+    fig, drawn = _type_panels(fig, shares, cell_types, [], x=x, y=QUANTITIES[quantity])
     for label, ax in drawn.items():
         values = shares[label].to_numpy()
         for group, ink in enumerate(group_colors.values() or [colors[label]]):
             mine = (group_of == group) & np.isfinite(numbers + values)
-            ax.scatter(numbers[mine], values[mine], color=ink, **point_style(30 * len(values), alpha=0.7))
+            ax.scatter(numbers[mine], values[mine], color=ink, **canvas.point_style(30 * len(values), alpha=0.7))
             if len(np.unique(numbers[mine])) > 1:
                 ends = np.array([numbers[mine].min(), numbers[mine].max()])
                 line = np.polynomial.Polynomial.fit(numbers[mine], values[mine], 1)
                 ax.plot(ends, line(ends), color=ink if color else INK, linewidth=1.4)
-    caption(fig, x=x, y=QUANTITIES[quantity])
-    _add_color_key(fig, group_colors, color)
+    if group_colors:
+        canvas.add_swatches(fig, group_colors, color, loc="outside right upper")
     return fig
 
 
@@ -293,8 +274,10 @@ def survival(
     choice = {"donor_key": donor_key, "level": level, "groups": groups, "quantity": quantity, "key": key}
     patients, outcomes = load_patients(bulk, time_key, event_key, event, [], **choice)
     table = _shown_test(test, "hazard_ratio", partial(tl.survival, bulk, time_key, event_key, event=event), choice)
+    meaning = "" if table is None else f"\nHR: hazard ratio per doubling, relative to {table['relative_to'].iloc[0]}"
 
-    fig, drawn = _type_panels(fig, patients.shares.dropna(axis=1, how="all"), cell_types, [])
+    known = patients.shares.dropna(axis=1, how="all")
+    fig, drawn = _type_panels(fig, known, cell_types, [], x=f"{time_key}{meaning}", y="Share without the event")
     colors = [_LOW_TO_HIGH[k] for k in np.linspace(0, 3, n_groups).round().astype(int)]
     for label, ax in drawn.items():
         shares, curves = patients.shares[label].dropna(), {}
@@ -303,11 +286,9 @@ def survival(
             name = f"{own.min():.1%} to {own.max():.1%} ({len(own):,})"
             curves[name] = _draw_curve(ax, outcomes.loc[own.index], colors[group])
         ax.set(xlim=(0, None), ylim=(0, 1.03))
-        add_legend(ax, curves, loc="lower left", fontsize=FONT_SIZE - 2)
+        canvas.add_legend(ax, curves, loc="lower left", fontsize=FONT_SIZE - 2)
         for row in () if table is None else table[table["cell_type"] == label].itertuples():
             _write_above(ax, f"HR {row.hazard_ratio:.2f}, FDR {row.fdr:.2g}" if row.fdr >= 0 else "not tested")
-    meaning = "" if table is None else f"\nHR: hazard ratio per doubling, relative to {table['relative_to'].iloc[0]}"
-    caption(fig, x=f"{time_key}{meaning}", y="Share without the event")
     return fig
 
 
@@ -341,34 +322,29 @@ def _write_above(ax: Axes, text: str, x: float | None = None) -> None:
     ax.set_title(ax.get_title(), pad=16, parse_math=False, fontsize=FONT_SIZE + 1)
 
 
-def _type_panels(
-    fig: Figure | SubFigure | None, shares: pd.DataFrame, cell_types: Iterable[str] | None, names: list[str]
-) -> tuple[Figure | SubFigure, dict[str, Axes]]:
-    """Return a panel for each type, with room for the groups' `names` along its foot."""
-    labels, note = choose_types(shares, cell_types, MOST_PANELS)
-    width = _width(names)
-    fig, drawn = panels(fig, [short(label) for label in labels], width, 2.1 + _upright(names, width) * inches(names))
-    caption(fig, title=note)
-    return fig, dict(zip(labels, drawn, strict=True))
-
-
-def _name_foot(ax: Axes, shown: list[str], names: list[str]) -> None:
-    """Name a panel's groups, which are some of all the `names`."""
-    width, margin = _width(names), 0.6 + max(min(len(names), 4) - len(shown), 0) / 2
-    name_ticks(ax.xaxis, shown, room=(width - 0.7) / len(shown), rotation=90 * _upright(shown, width))
-    ax.set_xlim(-margin, len(shown) - 1 + margin)
-
-
 def _sample_colors(bulk: AnnData, color: str | None) -> tuple[np.ndarray, dict[str, str]]:
     """Return each sample's group under `color`, and the groups' colours."""
     group_of, names = split(bulk, color, "color")
     return group_of, type_colors(names, {NO_GROUP: GREY} | (stored_colors(bulk, color) if color else {}))
 
 
-def _add_color_key(fig: Figure | SubFigure, colors: dict[str, str], color: str | None) -> None:
-    """Put the groups' colours beside the panels."""
-    if colors:
-        add_swatches(fig, colors, color, loc="outside right upper")
+def _type_panels(
+    fig: Figure | SubFigure | None, shares: pd.DataFrame, chosen: Iterable[str] | None, names: list[str], x: str, y: str
+) -> tuple[Figure | SubFigure, dict[str, Axes]]:
+    """Return a panel for each type, with room for the groups' `names` along its foot, and label their axes."""
+    labels, note = choose_types(shares, chosen, canvas.MOST_PANELS)
+    width = _width(names)
+    height = 2.1 + _upright(names, width) * canvas.inches(names)
+    fig, drawn = canvas.panels(fig, [canvas.short(label) for label in labels], width, height)
+    canvas.caption(fig, x=x, y=y, title=note)
+    return fig, dict(zip(labels, drawn, strict=True))
+
+
+def _name_foot(ax: Axes, shown: list[str], names: list[str]) -> None:
+    """Name a panel's groups, which are some of all the `names`."""
+    width, margin = _width(names), 0.6 + max(min(len(names), 4) - len(shown), 0) / 2
+    canvas.name_ticks(ax.xaxis, shown, room=(width - 0.7) / len(shown), rotation=90 * _upright(shown, width))
+    ax.set_xlim(-margin, len(shown) - 1 + margin)
 
 
 def _width(names: list[str]) -> float:
@@ -376,4 +352,4 @@ def _width(names: list[str]) -> float:
 
 
 def _upright(names: list[str], width: float) -> bool:
-    return len(names) > 1 and inches(names) * len(names) > width - 0.8
+    return len(names) > 1 and canvas.inches(names) * len(names) > width - 0.8

@@ -16,7 +16,7 @@ from scdeconv import _slots, get
 from scdeconv._grouping import Grouping
 from scdeconv._messages import InputError, check_choice, listed
 from scdeconv._spots.libraries import read_positions
-from scdeconv._study.samples import Level
+from scdeconv._study.samples import Level, Quantity
 from scdeconv.pl._canvas import FONT_SIZE, add_swatches, axes, inches, set_title, short
 from scdeconv.pl._cohort import QUANTITIES, choose_types, estimated
 from scdeconv.pl._colors import GREY, Palette, colors_of, type_colors
@@ -47,7 +47,7 @@ def spots(
     kind: Kind | None = None,
     library_id: str | Iterable[str] | None = None,
     image: bool = True,
-    quantity: Literal["cells", "rna"] = "cells",
+    quantity: Quantity = "cells",
     level: Level = "type",
     groups: Grouping | None = None,
     spatial_key: str = "spatial",
@@ -71,20 +71,10 @@ def spots(
         The slides to draw. By default all.
     image
         Draw the tissue's picture behind the spots, if `uns["spatial"]` has one.
-    quantity
-        Shares of the `"cells"` or of the `"rna"`.
-    level
-        Each `"type"`, or each `"state"` where the signature has states.
-    groups
-        Types to sum first, as in :func:`scdeconv.get.fractions`.
     spatial_key
         The `obsm` table of each spot's x and y. As in a picture, y runs downwards.
-    key
-        The `key_added` of the deconvolution.
-    palette
-        `{label: colour}`, or an AnnData to take the colours from. By default those of the reference.
-    ax
-        Where to draw. By default a new figure.
+    quantity, level, groups, key, palette, ax
+        As in :func:`fractions`.
 
     Examples
     --------

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from numbers import Integral
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _result, _slots
@@ -12,17 +13,15 @@ from scdeconv._core.threads import one_blas_thread
 from scdeconv._deconvolve.cells import CellSize, check_sizes
 from scdeconv._deconvolve.tumour import malignant_labels
 from scdeconv._genes import GeneMap
-from scdeconv._matrix import Matrix, select_matrix
+from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError, logger, warn
 from scdeconv._model.spots_parameters import SpotParameters
 from scdeconv._signature import for_tissue
 from scdeconv._spots.components import Components, align_components
 from scdeconv._spots.libraries import on_tissue, read_positions, split_slides
-from scdeconv._spots.quality import describe_trouble
-from scdeconv._spots.result import Result, join_slides
+from scdeconv._spots.result import describe_trouble, join_slides
 from scdeconv._spots.slide import fit_slide
-from scdeconv._spots.tumour import mark_tumour
 from scdeconv.datasets import SignatureSource, find_signature
 
 _MOST_TYPES = 200
@@ -125,23 +124,24 @@ def deconvolve_spots(
     covered = on_tissue(adata)
     spatial_key = None if spatial_key == "spatial" and spatial_key not in adata.obsm else spatial_key
     positions = None if spatial_key is None else read_positions(adata, spatial_key)
-    known = mark_tumour(align_components(chosen, matrix.var, gene_map), tumours, parameters)
-    sizes = _known_sizes(cell_size, known)
+    known = align_components(chosen, matrix.var, gene_map, tumours, parameters)
+    known = known._replace(cell_sizes=_known_sizes(cell_size, known))
 
     fits = (
         fit_slide(matrix[rows], None if positions is None else positions[rows], known, parameters, n_jobs)
         for rows in (spots[covered[spots]] for spots in slides.values())
     )
     with one_blas_thread:
-        result = join_slides(slides, covered, fits, known, sizes, parameters)
+        shares, fit, by_slide = join_slides(slides, covered, fits, known, parameters)
 
-    notes = _describe_run(result, known, matrix, library_key)
-    troubles = describe_trouble(result.fit, result.by_slide["slides"], parameters)
+    apart = f", on {len(slides):,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
+    notes = [f"Spots: {len(fit):,}{apart}; {matrix.describe()}.", *_describe_fit(fit, shares[""][1], by_slide, known)]
+    troubles = describe_trouble(fit, by_slide["slides"], parameters)
     record = {
         "method": "spots",
         _slots.SIGNATURE: AnnData(obs=chosen.obs.filter(["cell_type", "color"])),
         "parameters": asdict(parameters),
-        "genes": known.record | {"n_used": result.by_slide["gene_factors"]["gene"].nunique()},
+        "genes": known.record | {"n_used": by_slide["gene_factors"]["gene"].nunique()},
         "slot": matrix.slot,
         "scale": matrix.scale,
         "library_key": library_key or "",
@@ -153,8 +153,8 @@ def deconvolve_spots(
     }
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    result.fit.index = adata.obs_names
-    _result.store(adata, key_added, result.fit, result.shares, result.by_slide | record)
+    fit.index = adata.obs_names
+    _result.store(adata, key_added, fit, shares, by_slide | record)
     for line in notes:
         logger.info(line)
     for message in troubles:
@@ -184,21 +184,17 @@ def _known_sizes(cell_size: CellSize, known: Components) -> np.ndarray | None:
     return np.where(counted, known.rna_content, known.rna_content[counted].max())  # a tumour's cells are large
 
 
-def _describe_run(result: Result, known: Components, matrix: Matrix, library_key: str | None) -> list[str]:
+def _describe_fit(fit: pd.DataFrame, labels: list[str], by_slide: dict, known: Components) -> list[str]:
     """Return the lines of the log."""
-    fit, slides = result.fit, result.by_slide["slides"]
-    apart = f", on {len(slides):,} slides by obs[{library_key!r}] that are fitted apart" if library_key else ""
-    covered = fit["flags"].to_numpy() != _result.Flag.OFF_TISSUE
+    slides, covered = by_slide["slides"], fit["flags"].to_numpy() != _result.Flag.OFF_TISSUE
     lines = [
-        f"Spots: {len(fit):,}{apart}; {matrix.describe()}.",
-        f"Genes: {len(known.genes):,} are shared with the signature, and "
-        f"{result.by_slide['gene_factors']['gene'].nunique():,} are fitted. "
-        f"The median spot has {np.median(fit['n_counts'].to_numpy()[covered]):,.0f} counts of those.",
+        f"Genes: {len(known.genes):,} are shared with the signature, and {by_slide['gene_factors']['gene'].nunique():,}"
+        f" are fitted. The median spot has {np.median(fit['n_counts'].to_numpy()[covered]):,.0f} counts of those."
     ]
     if not covered.all():
         lines.append(f"{(~covered).sum():,} spots are off the tissue by obs['in_tissue'], and get no fractions.")
     if "aneuploidy" in slides and slides["aneuploidy"].isna().all():
         lines.append("These genes cannot show copy number, so purity may count normal cells that the reference lacks.")
-    if len(result.shares[""][1]) > len(known.labels):
+    if len(labels) > len(known.labels):
         lines.append(f"{_slots.UNKNOWN!r} is cells that the reference lacks, and whose chromosomes look normal.")
     return lines

@@ -1,22 +1,26 @@
 """Which cell types go with a longer or a shorter survival."""
 
+import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots
 from scdeconv._grouping import Grouping
-from scdeconv._messages import logger
-from scdeconv._stats.cox import check_events, hazard_ratio, log_ratios_to
-from scdeconv._stats.design import covariate_columns, covariate_matrix
-from scdeconv._stats.linear import false_discovery_rate
-from scdeconv._stats.log_ratios import check_types
+from scdeconv._messages import InputError, logger, warn
+from scdeconv._stats.design import covariate_matrix, covariate_terms
+from scdeconv._stats.linear import ROUNDING, false_discovery_rate, reduced_svd
+from scdeconv._stats.log_ratios import check_types, log_shares
 from scdeconv._stats.summaries import check_hits, find_present
 from scdeconv._study.patients import load_patients
 from scdeconv._study.samples import Level, Quantity
 
 _COLUMNS = ["hazard_ratio", "lower", "upper", "p_value", "fdr", "relative_to", "mean", "n_patients", "n_events"]
+_FEWEST_EVENTS, _ENOUGH_EVENTS = 5, 10  # for each coefficient
+_NO_ESTIMATE = 30  # a standard error, per standard deviation of the predictor
+_Z_95 = 1.959963984540054
 
 
 def survival(
@@ -82,17 +86,21 @@ def survival(
     >>> int(table["n_events"].max())
     20
     """
-    columns = covariate_columns(bulk.obs, covariates)
+    terms = covariate_terms(bulk.obs.rename(columns=str), covariates)
+    columns = list(dict.fromkeys(variable.column for (variable,) in terms))
     choice = {"donor_key": donor_key, "level": level, "groups": groups, "quantity": quantity, "key": key}
     patients, outcomes = load_patients(bulk, time_key, event_key, event, columns, **choice)
     shares, notes = patients.shares, patients.notes
     check_types(shares, reference_type := None if reference_type is None else str(reference_type))
-    adjusted = covariate_matrix(patients.obs, covariates, notes)
-    check_events(int(outcomes["event"].sum()), 1 + adjusted.shape[1], notes)
+    adjusted = covariate_matrix(patients.obs, terms, notes)
+    _check_events(int(outcomes["event"].sum()), 1 + adjusted.shape[1], notes)
 
     tested, doubtful = find_present(shares, patients.is_present, present, notes)
-    ratios = log_ratios_to(shares, reference_type)
-    rows = [hazard_ratio(ratios[label].to_numpy(), adjusted, outcomes) for label in tested]
+    own = shares.to_numpy(dtype=float)
+    others = np.nansum(own, axis=1, keepdims=True) - own if reference_type is None else shares[[reference_type]]
+    ratios = pd.DataFrame(log_shares(own) - log_shares(np.asarray(others)), shares.index, shares.columns)
+    ratios = ratios.where(shares.notna())
+    rows = [_hazard_ratio(ratios[label].to_numpy(), adjusted, outcomes) for label in tested]
     table = pd.DataFrame(rows, tested).reindex(index=shares.columns, columns=_COLUMNS)
     table = table.assign(relative_to=reference_type or "all other cells", mean=shares.mean(), n_patients=shares.count())
     table["n_events"] = shares.notna().T @ outcomes["event"].astype(int)
@@ -103,3 +111,45 @@ def survival(
         logger.info(note)
     table.attrs = {"notes": notes}
     return table
+
+
+def _check_events(n_events: int, n_coefficients: int, notes: list[str]) -> None:
+    """Refuse a model that has too few events to be fitted, and warn of one that has few."""
+    counts = f"There are {n_events:,} events for {n_coefficients:,} coefficient{'s' * (n_coefficients > 1)}"
+    remedy = " Use fewer covariates=." * (n_coefficients > 1)
+    if n_events < _FEWEST_EVENTS * n_coefficients:
+        raise InputError(
+            f"{counts}, and a Cox model needs {_FEWEST_EVENTS} for each. Censored patients do not count.{remedy}"
+        )
+    if n_events < _ENOUGH_EVENTS * n_coefficients:
+        notes.append(f"{counts}. With under {_ENOUGH_EVENTS} for each, hazard ratios are rough.{remedy}")
+        warn(notes[-1])
+
+
+def _hazard_ratio(predictor: np.ndarray, covariates: np.ndarray, outcomes: pd.DataFrame) -> dict[str, float]:
+    """Return the hazard ratio per unit of `predictor`, with Wald's interval and test. NaN is left out.
+
+    The answer is empty where the predictor has too few events, repeats the covariates, or has no finite estimate.
+    """
+    from scipy.special import ndtr
+    from statsmodels.duration.hazard_regression import PHReg
+
+    known = ~np.isnan(predictor)
+    outcomes, matrix = outcomes[known], np.column_stack([covariates, predictor])[known]
+    if outcomes["event"].sum() < _FEWEST_EVENTS * matrix.shape[1]:
+        return {}
+    # With orthogonal columns the fit is stable, and covariates that repeat one another do no harm.
+    matrix = matrix - matrix.mean(axis=0)
+    others = reduced_svd(matrix[:, :-1])[0]
+    own = matrix[:, -1] - others @ (others.T @ matrix[:, -1])
+    if (unit := own.std()) < ROUNDING:
+        return {}
+    matrix = np.column_stack([own / unit, others * np.sqrt(len(own))])
+    model = PHReg(outcomes["time"].to_numpy(), matrix, outcomes["event"].to_numpy(), ties="efron")
+    with warnings.catch_warnings(action="ignore"):  # a covariate's group with no events has no finite coefficient
+        fit = model.fit(method="bfgs", gtol=1e-6, maxiter=500)
+        effect, error = fit.params[0] / unit, fit.bse[0] / unit
+    if not error * unit < _NO_ESTIMATE:
+        return {}
+    ratio, lower, upper = np.exp(effect + _Z_95 * error * np.array([0, -1, 1]))
+    return {"hazard_ratio": ratio, "lower": lower, "upper": upper, "p_value": 2 * ndtr(-abs(effect / error))}
