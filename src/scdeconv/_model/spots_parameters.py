@@ -1,6 +1,6 @@
 """Every constant of the model of spots, with its reason. Each result stores them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,3 @@ class SpotParameters:
     unexplained_fold: float = 3.0
     unexplained_margin: float = 3.0
     most_unexplained: float = 0.1
-
-    def for_few_cells(self, max_types: int) -> "SpotParameters":
-        """Limit the types in a spot. Weak ones then fade sooner, and purer spots teach more of each type's profile."""
-        purity = min(1, 4 / max_types**2)
-        sparsity, profile_counts = max(self.sparsity, purity), self.profile_counts * (1 + 2 * purity)
-        return replace(self, max_types=max_types, sparsity=sparsity, profile_counts=profile_counts)

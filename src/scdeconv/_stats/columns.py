@@ -133,16 +133,27 @@ def check_spelling(labels: pd.Series, remedy: str = "") -> None:
         )
 
 
-def read_variable(
-    column: pd.Series, variable: Variable, donors: np.ndarray, *, is_trend: bool
-) -> pd.Categorical | np.ndarray:
-    """Return groups named by text, or the numbers of a slope. `is_trend` says that numbers are not codes."""
-    is_amount = is_numeric_dtype(column) and column.nunique() > 2 and (is_trend or not _are_codes(column, donors))
-    if variable.function == "C" or not (is_amount or variable.function):
-        labels = tidy_labels(column)
-        if not variable.function:
-            check_spelling(labels, f" If not, write the column as 'C({variable})'.")
-        return pd.Categorical(labels)
+def read_variables(
+    obs: pd.DataFrame, terms: list[Term], donor_key: str | None, donors: np.ndarray, notes: list[str]
+) -> dict[Variable, pd.Categorical | np.ndarray]:
+    """Read each variable as groups named by text or as the numbers of a slope, and say which where it may be either."""
+    values = {}
+    for variable in dict.fromkeys(variable for term in terms for variable in term):
+        column = obs[variable.column].astype("category") if variable.column == donor_key else obs[variable.column]
+        is_slope = variable.function not in ("", "C")
+        if not variable.function and is_numeric_dtype(column) and column.nunique() > 2:
+            # The week of `arm * week` starts at 0, where codes start at 1.
+            is_trend = column.min() == 0 and any(variable in term for term in terms if len(term) > 1)
+            is_slope = is_trend or not _are_codes(column, donors)
+            taken, other, function = ("a slope", "groups", "C") if is_slope else ("groups", "a slope", "slope")
+            notes.append(f"{column.name!r} is taken as {taken}. For {other}, write it as '{function}({variable})'.")
+        if not (is_slope or variable.function):
+            check_spelling(tidy_labels(column), f" If not, write the column as 'C({variable})'.")
+        values[variable] = _read_numbers(column, variable) if is_slope else pd.Categorical(tidy_labels(column))
+    return values
+
+
+def _read_numbers(column: pd.Series, variable: Variable) -> np.ndarray:
     is_log = variable.function.startswith("log")
     if not is_numeric_dtype(column) or (is_log and (column <= 0).any()):
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._stats.columns import Term, Variable, as_label, as_variable, find_usable, parse_formula, read_variable
+from scdeconv._stats.columns import Term, Variable, as_label, as_variable, find_usable, parse_formula, read_variables
 from scdeconv._stats.donors import code_donors, find_donors
 from scdeconv._stats.linear import LinearModel
 
@@ -81,7 +81,7 @@ def build_design(
     found = find_donors(obs, donor_key, _columns(terms), _columns(tested), fractions)
     donor_key, donors = None if found is None else str(found.name), code_donors(obs, found, notes)
 
-    values = _read_variables(obs, terms, donor_key, donors, notes)
+    values = read_variables(obs, terms, donor_key, donors, notes)
     factors = {variable: own for variable, own in values.items() if isinstance(own, pd.Categorical)}
     tested_factors = {variable: own for variable, own in factors.items() if any(variable in term for term in tested)}
     for variable, factor in tested_factors.items():
@@ -105,7 +105,7 @@ def covariate_matrix(obs: pd.DataFrame, terms: list[Term], notes: list[str]) -> 
     """Return the model matrix of independent samples' covariates, without the intercept."""
     if not terms:
         return np.empty((len(obs), 0))
-    matrix = _model_matrix(terms, _read_variables(obs.infer_objects(), terms, None, np.arange(len(obs)), notes))[0]
+    matrix = _model_matrix(terms, read_variables(obs.infer_objects(), terms, None, np.arange(len(obs)), notes))[0]
     return matrix[:, np.ptp(matrix, axis=0) > 0]
 
 
@@ -136,24 +136,6 @@ def covariate_terms(obs: pd.DataFrame, covariates: Covariates) -> list[Term]:
 
 def _columns(terms: list[Term]) -> list[str]:
     return list(dict.fromkeys(variable.column for term in terms for variable in term))
-
-
-def _read_variables(
-    obs: pd.DataFrame, terms: list[Term], donor_key: str | None, donors: np.ndarray, notes: list[str]
-) -> Values:
-    """Read each variable as groups or as a slope, and say which it is where it holds numbers."""
-    values = {}
-    for variable in dict.fromkeys(variable for term in terms for variable in term):
-        column = obs[variable.column].astype("category") if variable.column == donor_key else obs[variable.column]
-        has_numbers = column.dtype.kind in "iuf" and column.nunique() > 2
-        # The week of `arm * week` starts at 0, where codes start at 1.
-        is_trend = has_numbers and column.min() == 0 and any(variable in term for term in terms if len(term) > 1)
-        values[variable] = read_variable(column, variable, donors, is_trend=is_trend)
-        if has_numbers and not variable.function:
-            is_groups = isinstance(values[variable], pd.Categorical)
-            taken, other, function = ("groups", "a slope", "slope") if is_groups else ("a slope", "groups", "C")
-            notes.append(f"{column.name!r} is taken as {taken}. For {other}, write it as '{function}({variable})'.")
-    return values
 
 
 def _check_levels(factor: pd.Categorical, name: str, *, each_repeats: bool) -> None:

@@ -16,8 +16,7 @@ from scdeconv._messages import InputError, check_choice, listed, logger, silence
 from scdeconv._signature import stored_colors
 from scdeconv._stats.columns import as_groups, tidy_labels
 from scdeconv._stats.donors import find_donors
-from scdeconv._study.patients import load_patients
-from scdeconv._study.samples import Level, Quantity
+from scdeconv._study.samples import Level, Quantity, load_patients
 from scdeconv.pl import _canvas as canvas
 from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE, INK
 from scdeconv.pl._cohort import NO_GROUP, QUANTITIES, choose_types, estimated, split

@@ -1,7 +1,7 @@
 """Cell-type fractions of the spots of a slide."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 
 import numpy as np
@@ -169,7 +169,10 @@ def _choose_parameters(max_types: int | None, *, adds_tumour: bool) -> SpotParam
         return parameters
     if isinstance(max_types, bool) or not isinstance(max_types, Integral) or max_types < 1:
         raise InputError(f"max_types={max_types!r} is no number of types. Use 1 or more, or leave it out.")
-    return parameters.for_few_cells(int(max_types))
+    # With few types in a spot, weak ones fade sooner, and purer spots teach more of each type's profile.
+    purity = min(1, 4 / int(max_types) ** 2)
+    sparsity, profile_counts = max(parameters.sparsity, purity), parameters.profile_counts * (1 + 2 * purity)
+    return replace(parameters, max_types=int(max_types), sparsity=sparsity, profile_counts=profile_counts)
 
 
 def _known_sizes(cell_size: CellSize, known: Components) -> np.ndarray | None:

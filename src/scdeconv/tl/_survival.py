@@ -14,8 +14,7 @@ from scdeconv._stats.design import covariate_matrix, covariate_terms
 from scdeconv._stats.linear import ROUNDING, false_discovery_rate, reduced_svd
 from scdeconv._stats.log_ratios import check_types, log_shares
 from scdeconv._stats.summaries import check_hits, find_present
-from scdeconv._study.patients import load_patients
-from scdeconv._study.samples import Level, Quantity
+from scdeconv._study.samples import Level, Quantity, load_patients
 
 _COLUMNS = ["hazard_ratio", "lower", "upper", "p_value", "fdr", "relative_to", "mean", "n_patients", "n_events"]
 _FEWEST_EVENTS, _ENOUGH_EVENTS = 5, 10  # for each coefficient
