@@ -66,6 +66,12 @@ def test_only_the_spots_of_a_region_count(spots):
         pd.testing.assert_frame_equal(sd.tl.compare(spots, "arm", region=region), sd.tl.compare(spots[is_edge], "arm"))
 
 
+def test_a_mask_in_another_order_is_matched_by_its_spots_names(spots):
+    is_edge = spots.obs["zone"] == "edge"
+    table = sd.tl.compare(spots, "arm", region=is_edge[::-1])
+    pd.testing.assert_frame_equal(table, sd.tl.compare(spots[is_edge], "arm"))
+
+
 def test_slides_that_were_fitted_apart_are_told_apart_once_joined(fitted):
     spots, signature = fitted
     parts = [sd.tl.deconvolve_spots(spots[k : k + 60], signature, copy=True) for k in range(0, 480, 60)]

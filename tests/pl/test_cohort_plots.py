@@ -82,6 +82,13 @@ def test_a_line_joins_one_donors_visits():
     assert lines == sorted(tuple(values[[str(n), str(n + 1)]].dropna()) for n in range(0, 12, 2))
 
 
+def test_a_blank_visit_is_on_no_donors_line():
+    bulk = cohort()
+    bulk.obs.loc["0", "visit"] = " "
+    (ax,) = sd.pl.paired(bulk, "visit", cell_types="NK/T").axes
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["$a^$", "_b"]
+
+
 def test_the_line_of_a_scatter_is_least_squares():
     bulk = cohort()
     bulk.obs.loc["3", "age"] = np.nan

@@ -94,6 +94,8 @@ def _name_slides(spots: AnnData, key: str, donors: list[str]) -> np.ndarray:
 
 def _in_region(spots: AnnData, region: Region | None) -> np.ndarray:
     inside = np.ones(spots.n_obs, dtype=bool)
+    if isinstance(region, pd.Series) and region.index.is_unique and set(region.index) == set(spots.obs_names):
+        region = region.loc[spots.obs_names]
     if isinstance(region, Mapping):
         for name, wanted in region.items():
             labels = tidy_labels(_slots.column(spots, name, "region"))

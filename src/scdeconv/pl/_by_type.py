@@ -146,7 +146,7 @@ def paired(
         raise InputError(f"No column seems to name donors. Set donor_key= to one of {listed(bulk.obs, 30)}.")
     donors = tidy_labels(donors)
     (group_of, group_colors), colors = _sample_colors(bulk, color), type_colors(shares, colors_of(bulk, key), palette)
-    placed = (donors.notna() & bulk.obs[groupby].notna()).to_numpy()
+    placed = (donors.notna() & tidy_labels(bulk.obs[groupby]).notna()).to_numpy()
     means = shares[placed].groupby([group_of[placed], pd.factorize(donors)[0][placed], visit_of[placed]]).mean()
     if not means.index.droplevel(2).has_duplicates:
         raise InputError(
