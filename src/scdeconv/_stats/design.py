@@ -81,7 +81,7 @@ def build_design(
     found = find_donors(obs, donor_key, _columns(terms), _columns(tested), fractions)
     donor_key, donors = None if found is None else str(found.name), code_donors(obs, found, notes)
 
-    values = read_variables(obs, terms, donor_key, donors, notes)
+    values: Values = read_variables(obs, terms, donor_key, donors, notes)
     factors = {variable: own for variable, own in values.items() if isinstance(own, pd.Categorical)}
     tested_factors = {variable: own for variable, own in factors.items() if any(variable in term for term in tested)}
     for variable, factor in tested_factors.items():
