@@ -180,10 +180,15 @@ def _parameters_on(measurement: Measurement, options: Options) -> Parameters:
     given = options.parameters
     if measurement.platform == "other":
         return given
-    own = {"floor": given.own_floor, "usual_variance": given.own_variance}
-    if not measurement.has_background:  # an array's small contrasts are mostly background
-        own["contrast_power"] = given.own_contrast_power
-    return replace(given, **own, unseen_state=0, foreign=given.foreign and options.unknown)
+    return replace(
+        given,
+        floor=given.own_floor,
+        # An array's small contrasts are mostly background.
+        contrast_power=given.contrast_power if measurement.has_background else given.own_contrast_power,
+        usual_variance=given.own_variance,
+        unseen_state=0,
+        foreign=given.foreign and options.unknown,
+    )
 
 
 def _tissue_states(

@@ -108,12 +108,12 @@ def _gather_shares(
         if not set(all_states) <= set(options.labels):
             by_state = [part.states[:, : len(own)] for part, own in zip(parts, states, strict=True)]
             shares[suffix + _slots.STATES] = _spread(by_state, rows, states, (n_samples, len(all_states))), all_states
-            by_state = [
+            of_states = [
                 None if part.state_covariance is None else part.state_covariance[:, : len(own), : len(own)]
                 for part, own in zip(parts, states, strict=True)
             ]
             shape = n_samples, len(all_states), len(all_states)
-            covariances[suffix + _slots.STATES + _slots.COVARIANCE] = _spread(by_state, rows, states, shape)
+            covariances[suffix + _slots.STATES + _slots.COVARIANCE] = _spread(of_states, rows, states, shape)
     for level in {"", _slots.STATES} & set(shares):
         (cells, labels), variance = shares[level], np.einsum("sii->si", covariances[level + _slots.COVARIANCE])
         lower, upper = bounds(cells, variance, 0.9, options.parameters.interval_offset)
@@ -134,7 +134,7 @@ def _spread(parts: list[Any], rows: list[np.ndarray], columns: list[list[int]], 
         return parts[0]
     whole = np.full(shape, np.nan, dtype=np.float32 if len(shape) > 2 else np.float64)
     for part, own_rows, own_columns in zip(parts, rows, columns, strict=True):
-        whole[np.ix_(own_rows, *[own_columns] * (len(shape) - 1))] = part
+        whole[np.ix_(own_rows, *[np.array(own_columns)] * (len(shape) - 1))] = part
     return whole
 
 

@@ -151,7 +151,7 @@ def deconvolve(
     [1.0, 1.0, 1.0, 1.0]
     """
     _check_bulk(bulk, key_added, unit, platform)
-    arguments = {"own_signature": signature is None or signature is bulk.uns.get(_slots.SIGNATURE)}
+    arguments: dict[str, object] = {"own_signature": signature is None or signature is bulk.uns.get(_slots.SIGNATURE)}
     arguments |= {} if layer is None else {"layer": layer}
     signature = find_signature(signature, bulk)
     tissues = _sample_tissues(bulk, signature, tissue)
