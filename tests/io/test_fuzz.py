@@ -11,10 +11,11 @@ import pytest
 
 from scdeconv import InputError, ScdeconvWarning
 from scdeconv._genes import read_gene_map
-from scdeconv._tables import Values, rows
+from scdeconv._tables import rows
 from scdeconv.io import read_bulk, read_fractions, read_reference, read_signature
 from scdeconv.io._formats import read_file
 from scdeconv.io._table import Options
+from scdeconv.io._text import Values
 
 N_TRIALS = int(os.environ.get("SCDECONV_FUZZ", 200))
 SEEDS = [

@@ -1,13 +1,8 @@
 """The one reader of text tables and worksheets: their rows, header and numbers, whichever program saved them."""
 
-from scdeconv._tables.files import existing as existing
-from scdeconv._tables.files import open_text as open_text
-from scdeconv._tables.files import opener as opener
-from scdeconv._tables.numbers import MISSING as MISSING
-from scdeconv._tables.numbers import NUMBER as NUMBER
-from scdeconv._tables.numbers import find_decimal as find_decimal
-from scdeconv._tables.numbers import parse_numbers as parse_numbers
-from scdeconv._tables.rows import Rows as Rows
-from scdeconv._tables.rows import read_cells as read_cells
-from scdeconv._tables.rows import trimmed as trimmed
-from scdeconv._tables.values import Values as Values
+from scdeconv._tables.files import damage_refused, existing, open_bytes, open_text
+from scdeconv._tables.numbers import MISSING, NUMBER, find_decimal, parse_numbers
+from scdeconv._tables.rows import Rows, read_cells, trimmed
+
+__all__ = ["MISSING", "NUMBER", "Rows", "find_decimal", "parse_numbers", "read_cells", "trimmed"]
+__all__ += ["damage_refused", "existing", "open_bytes", "open_text"]

@@ -13,15 +13,13 @@ from anndata import AnnData
 from scdeconv._genes import plain_header
 from scdeconv._matrix import repeated_names_allowed
 from scdeconv._messages import InputError, listed, logger
-from scdeconv.io._annotation import check_names
 from scdeconv.io._atomic import AnyPath
-from scdeconv.io._expression import sample_name, to_anndata
 from scdeconv.io._formats import read_file
-from scdeconv.io._layouts import genes_in_rows, pick_measure
+from scdeconv.io._layouts import genes_in_rows, pick_measure, sample_name, to_anndata
 from scdeconv.io._r_values import is_r_file
 from scdeconv.io._sheets import join_sheet, listed_in
-from scdeconv.io._stores import is_store, read_store
-from scdeconv.io._table import Options, Orientation, Table, dense
+from scdeconv.io._stores import is_store
+from scdeconv.io._table import Options, Orientation, Table, check_names, dense
 
 # What to take from a folder: the first of these that it holds, one level down too, else every table in it.
 _PROGRAMS = ("genes.results", "genes.fpkm_tracking", "quant.sf", "abundance.tsv", "star_gene_counts", "ReadsPerGene")
@@ -128,11 +126,9 @@ def _files(path: AnyPath | Sequence[AnyPath], *, but: object) -> list[Path]:
 
 
 def _read_one(path: Path, options: Options) -> AnnData:
-    bulk = read_store(path) if is_store(path) else read_file(path, options)
+    bulk = read_file(path, options)
     if isinstance(bulk, Table):
         return to_anndata(bulk, options)
-    if not isinstance(bulk.X, np.ndarray | None) and not hasattr(bulk.X, "nnz"):  # an h5ad under another name
-        bulk = read_store(path)
     measure, orientation = options.measure, options.orientation
     earlier, main = bulk.uns.get("read", {}), str(bulk.uns.get("X_name", "X"))
     record = {"file": path.name, "layout": earlier["layout"] if is_r_file(path) else path.suffix[1:].lower()}

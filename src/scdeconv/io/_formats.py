@@ -4,61 +4,68 @@ import gzip
 import io
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import anndata
 import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scdeconv._matrix import open_hdf5, open_reference
+from scdeconv._matrix import open_hdf5, open_reference, repeated_names_allowed
 from scdeconv._messages import InputError, listed
-from scdeconv._tables import existing, open_text
-from scdeconv.io._annotation import distinct, storable
+from scdeconv._tables import damage_refused, existing, open_text
+from scdeconv.io._atomic import AnyPath
 from scdeconv.io._r_objects import read_r_object
 from scdeconv.io._r_values import is_r_file
 from scdeconv.io._stores import is_store
-from scdeconv.io._table import Options, Table
+from scdeconv.io._table import Options, Table, distinct, storable
 from scdeconv.io._text import read_table
 
 _VALUES_PER_BLOCK = 8_000_000
 _NOT_RNA = ["Antibody Capture", "Antigen Capture", "CRISPR Guide Capture", "Multiplexing Capture", "Custom", "Peaks"]
 
 
-def read_file(path: Path, options: Options, *, as_sparse: bool = False) -> AnnData | Table:
-    """Return an AnnData, whose matrices may be on disk, or a table whose orientation is still to be found."""
+def read_file(path: AnyPath, options: Options, *, is_large: bool = False) -> AnnData | Table:
+    """Return an AnnData, or a table whose orientation is still to be found. If large, it is sparse or stays on disk."""
     path = existing(path)
-    if is_store(path):
-        return open_reference(path)
-    if path.is_dir() or path.name.endswith((".mtx", ".mtx.gz")):
-        return _read_folder(path)
     if is_r_file(path):
         return read_r_object(path, options)
+    read_store = open_reference if is_large else _load_store
+    if is_store(path):
+        return read_store(path)
+    if path.is_dir() or path.name.endswith((".mtx", ".mtx.gz")):
+        return _read_folder(path)
     if re.search(r"(?i)\.(h5|h5ad|loom|h5seurat)(\.gz)?$", path.name) or (path.is_file() and h5py.is_hdf5(path)):
-        return _read_hdf5(path)
+        return _read_hdf5(path, read_store)
     with open_text(path, sheet=options.sheet) as file:
-        return read_table(file, path, options, as_sparse=as_sparse)
+        return read_table(file, path, options, as_sparse=is_large)
 
 
-def _read_hdf5(path: Path) -> AnnData:
-    try:
-        is_packed = path.suffix == ".gz"  # as at GEO
-        with h5py.File(io.BytesIO(gzip.decompress(path.read_bytes()))) if is_packed else open_hdf5(path) as file:
-            matrices = [group for group in file.values() if isinstance(group, h5py.Group) and "barcodes" in group]
-            if "row_attrs" in file or len(matrices) == 1:
-                return _read_h5(matrices[0], path) if matrices else _read_loom(file)
-            contents = list(file)
-    except InputError:
-        raise
-    except (OSError, EOFError, LookupError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a whole loom or Cell Ranger file ({error}). Copy it again.") from error
+def _load_store(path: Path) -> AnnData:
+    if path.is_file():
+        open_hdf5(path).close()  # which names a compression that is lacking
+    with damage_refused(path, "a whole AnnData file"), repeated_names_allowed():
+        return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+
+
+def _read_hdf5(path: Path, read_store: Callable[[Path], AnnData]) -> AnnData:
+    with (
+        damage_refused(path, "a whole loom or Cell Ranger file"),
+        h5py.File(io.BytesIO(gzip.decompress(path.read_bytes()))) if path.suffix == ".gz" else open_hdf5(path) as file,
+    ):
+        matrices = [group for group in file.values() if isinstance(group, h5py.Group) and "barcodes" in group]
+        if "row_attrs" in file or len(matrices) == 1:
+            return _read_h5(matrices[0], path) if matrices else _read_loom(file)
+        contents = list(file)
     if "meta.data" in contents:
         raise InputError(f"{path} is not read. In R, run saveRDS(SeuratDisk::LoadH5Seurat({path.name!r}), 'a.rds').")
-    if "obs" not in contents or is_packed:
+    if "obs" not in contents or path.suffix == ".gz":
         raise InputError(f"{path} is an HDF5 file of {listed(contents)}, not an unpacked h5ad, a loom or a 10x matrix.")
-    return open_reference(path)
+    return read_store(path)
 
 
 def _read_loom(file: h5py.File) -> AnnData:
@@ -116,11 +123,9 @@ def _read_folder(path: Path) -> AnnData:
     folder, prefix = (path, "") if path.is_dir() else (path.parent, path.name.rpartition("matrix.mtx")[0])
     matrix = only("*.mtx", "*.mtx.gz") if path.is_dir() else path
     features, barcodes = rows(only("*features.tsv*", "*genes.tsv*")), rows(only("*barcodes.tsv*"))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # either kind of sparse result will do
-            counts = sparse.csr_matrix(mmread(matrix).T, dtype=np.float32)
-    except (ValueError, OSError, EOFError, MemoryError) as error:
-        raise InputError(f"{matrix} is not a whole Matrix Market file ({error}). Copy it again.") from error
+    # The warning is about the kind of sparse result, and either will do.
+    with damage_refused(matrix, "a whole Matrix Market file"), warnings.catch_warnings(action="ignore"):
+        counts = sparse.csr_matrix(mmread(matrix).T, dtype=np.float32)
     return _genes_only(counts, features, [row[0] for row in barcodes], matrix)
 
 

@@ -1,7 +1,6 @@
 """Tables of samples x cell types."""
 
 import re
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -9,12 +8,11 @@ import pandas as pd
 
 from scdeconv._genes import plain_header
 from scdeconv._messages import InputError, listed, logger
-from scdeconv.io._annotation import as_spreadsheet_text, check_names
 from scdeconv.io._atomic import AnyPath, atomic_write
-from scdeconv.io._expression import without_totals
+from scdeconv.io._columns import are_summaries
 from scdeconv.io._formats import read_file
-from scdeconv.io._samples import are_summaries
-from scdeconv.io._table import Options, Table
+from scdeconv.io._layouts import without_totals
+from scdeconv.io._table import Options, Table, as_spreadsheet_text, check_names
 
 _NO_TYPE = re.compile(r"(pearson)?correlation|rmse|absolutescore.*|id|index|unnamed\d+")  # of CIBERSORT and pandas
 
@@ -43,7 +41,7 @@ def read_fractions(
     >>> sd.io.read_fractions("flow.csv").loc["s1"].to_dict()
     {'B': 10.5, 'T': 60.0}
     """
-    table = read_file(Path(path), Options(decimal=decimal, sheet=sheet))
+    table = read_file(path, Options(decimal=decimal, sheet=sheet))
     if not isinstance(table, Table) or not any(table.header):
         raise InputError(f"{path} is no table with a header. It needs a first row that names the cell types.")
     is_other = np.array([bool(_NO_TYPE.fullmatch(plain_header(name))) for name in table.columns.index])

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Literal
 
 import pandas as pd
@@ -13,13 +12,12 @@ from scipy import sparse
 from scdeconv._genes import plain_header
 from scdeconv._matrix import open_reference
 from scdeconv._messages import InputError, listed, warn
-from scdeconv.io._annotation import distinct
 from scdeconv.io._atomic import AnyPath
-from scdeconv.io._expression import to_anndata
 from scdeconv.io._formats import read_file
+from scdeconv.io._layouts import to_anndata
 from scdeconv.io._sheets import join_sheet, listed_in, read_classes
 from scdeconv.io._stores import is_store
-from scdeconv.io._table import Options, Orientation
+from scdeconv.io._table import Options, Orientation, distinct
 
 
 def read_reference(
@@ -56,7 +54,7 @@ def read_reference(
     ['B', 'B', 'T', 'T']
     """
     options = Options(orientation, decimal=decimal, sheet=sheet)
-    adata = read_file(Path(path), options, as_sparse=True)
+    adata = read_file(path, options, is_large=True)
     repeats: list[str] = []
     if not isinstance(adata, AnnData):
         adata = to_anndata(adata, replace(options, listed=listed_in(labels)))

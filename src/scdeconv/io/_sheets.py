@@ -14,11 +14,10 @@ from scdeconv._genes import as_text
 from scdeconv._messages import InputError, listed
 from scdeconv._slots import safe_names
 from scdeconv._tables import find_decimal, read_cells
-from scdeconv.io._annotation import check_names, distinct, from_spreadsheet_text, typed
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._columns import names_rows
 from scdeconv.io._r_values import is_r_file, read_r
-from scdeconv.io._table import nothing_listed
+from scdeconv.io._table import check_names, distinct, from_spreadsheet_text, nothing_listed, typed
 
 Frame: TypeAlias = pd.DataFrame | pd.Series
 Sheet: TypeAlias = AnyPath | Frame

@@ -13,15 +13,13 @@ from scdeconv._measurement import Scale, is_array, resolve_scale, to_linear
 from scdeconv._messages import InputError, listed, logger, warn
 from scdeconv._signature import MAX_TYPES, assemble, for_tissue, is_signature
 from scdeconv._slots import SIGNATURE
-from scdeconv.io._annotation import check_names, gene_table
 from scdeconv.io._atomic import AnyPath
-from scdeconv.io._expression import without_totals
+from scdeconv.io._columns import only_samples
 from scdeconv.io._formats import read_file
 from scdeconv.io._fractions import write_text_table
-from scdeconv.io._layouts import genes_in_rows
-from scdeconv.io._samples import only_samples
-from scdeconv.io._stores import is_store, read_store, write_h5ad
-from scdeconv.io._table import Options, Table, dense
+from scdeconv.io._layouts import genes_in_rows, without_totals
+from scdeconv.io._stores import is_store, write_h5ad
+from scdeconv.io._table import Options, Table, check_names, dense, gene_table
 
 SignatureLike: TypeAlias = AnnData | pd.DataFrame | str | PathLike[str]
 
@@ -52,9 +50,9 @@ def read_signature(
     >>> sd.io.read_signature("matrix.txt").obs["cell_type"].tolist()
     ['B', 'T']
     """
-    if is_store(path):
-        return as_signature(read_store(path), scale=scale)
-    table = read_file(Path(path), options := Options(decimal=decimal, sheet=sheet))
+    table = read_file(path, options := Options(decimal=decimal, sheet=sheet))
+    if isinstance(table, AnnData) and is_store(path):
+        return as_signature(table, scale=scale)
     if isinstance(table, AnnData) or not any(table.header):
         raise InputError(f"{path} has no header of cell types. If it holds cells, run sd.tl.build_signature on it.")
     table = only_samples(without_totals(_genes_down(table)), options)

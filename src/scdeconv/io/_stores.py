@@ -12,9 +12,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scdeconv._matrix import open_hdf5, repeated_names_allowed
-from scdeconv._messages import InputError
-from scdeconv._tables import existing
+from scdeconv._matrix import repeated_names_allowed
 from scdeconv.io._atomic import AnyPath, atomic_write, check_outputs
 
 _ROWS_PER_WRITE = 128
@@ -23,17 +21,6 @@ _ROWS_PER_WRITE = 128
 def is_store(path: AnyPath) -> bool:
     """Tell h5ad and zarr from tables."""
     return Path(path).suffix.lower() in (".h5ad", ".zarr")
-
-
-def read_store(path: AnyPath) -> AnnData:
-    """Load an h5ad file or a zarr store into memory."""
-    if (path := existing(path)).is_file():
-        open_hdf5(path).close()
-    try:
-        with repeated_names_allowed():
-            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a whole AnnData file ({error}). Save or copy it again.") from error
 
 
 def write_h5ad(adata: AnnData, path: AnyPath, *, overwrite: bool = False) -> None:

@@ -1,25 +1,33 @@
 """Read a table from text. Worksheets and data frames become text first, so that all are read alike."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import compress, islice
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 from tqdm import tqdm
 
 from scdeconv._messages import InputError
-from scdeconv._tables import MISSING, NUMBER, Rows, Values, trimmed
-from scdeconv.io._annotation import from_spreadsheet_text
+from scdeconv._tables import MISSING, NUMBER, Rows, find_decimal, parse_numbers, trimmed
 from scdeconv.io._columns import find_names, header_kinds, names_rows, word_columns
-from scdeconv.io._table import Options, Table, dense
+from scdeconv.io._table import Options, Table, dense, from_spreadsheet_text
 
 MAX_COLUMNS = 2_000_000
 MAX_TEXT_COLUMNS = 5_000
 MAX_VALUES = 2_000_000_000
 _VALUES_PER_SLAB = 5_000_000
+_N_THREADS = 4
+_PLAIN_CELL = re.compile(r'(?!"?[#!^])("[^"\0]*"|[^"\0]*)')  # and so no comment
 
 
 def read_table(file: TextIO, path: Path, options: Options, *, as_sparse: bool = False) -> Table:
@@ -35,19 +43,17 @@ def read_table(file: TextIO, path: Path, options: Options, *, as_sparse: bool = 
         is_text = np.arange(len(header)) <= max(name, size[2] if len(size) > 2 else 1)
     if is_text.all():
         raise InputError(f"{path} has no column of numbers beside its names and annotation. {options.remedy}")
-    blocks = Values(rows, start, header, is_text, options.decimal)
-    texts: list[np.ndarray] = []
-    parts = _gather(blocks, name, options, texts)
+    body = Values(rows, start, header, name, is_text, options, options.decimal)
     if as_sparse:
-        values = sparse.vstack([sparse.csr_matrix(part, dtype=float) for part in parts], format="csr")
+        values = sparse.vstack([sparse.csr_matrix(block, dtype=float) for block in body], format="csr")
     else:
-        values = _stack(parts, int((~is_text).sum()), path)
-    text = pd.DataFrame(np.vstack(texts), columns=np.flatnonzero(is_text), dtype=object)
+        values = _stack(body, int((~is_text).sum()), path)
+    text = pd.DataFrame(np.vstack(body.texts), columns=np.flatnonzero(is_text), dtype=object)
 
     about_columns = pd.DataFrame({row[0]: pd.Series(row, dtype=object) for row in notes}, range(len(header)))
     about_columns = about_columns.fillna("").set_axis(pd.Index(header, dtype=object))[~is_text]
     about_rows, comments = _annotation(text, header, name), list(rows.comments.values())
-    table = Table(path, values, about_rows, about_columns, header, header[name], blocks.decimal, comments)
+    table = Table(path, values, about_rows, about_columns, header, header[name], body.decimal, comments)
     is_used = about_columns.index != ""
     is_used[~is_used] = ~np.isnan(dense(values[:, ~is_used])).all(axis=0)
     if any(header) and len(unnamed := np.flatnonzero(~is_text)[is_used & (about_columns.index == "")]):
@@ -124,26 +130,6 @@ def _find_text(header: list[str], head: list[list[str]], options: Options, path:
     return name, is_text
 
 
-def _gather(blocks: Values, name: int, options: Options, texts: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Yield each block's numbers and add its text to `texts`, less the empty rows."""
-    numeric = np.flatnonzero(~blocks.is_text)
-    for cells, numbers, spoilt in tqdm(blocks, "Reading", unit=" blocks", delay=2, leave=False, disable=None):
-        text = np.array(cells, dtype=object).reshape(-1, blocks.is_text.sum())
-        values = numbers.reshape(-1, len(numeric))
-        names = text[:, blocks.is_text[:name].sum()]
-        if spoilt:
-            row, at = np.argwhere(np.isinf(values))[0]
-            remedy = "set decimal= to the file's decimal mark" if NUMBER.fullmatch(spoilt) else "write NA for a gap"
-            raise InputError(
-                f"In {blocks.rows.path}, row {names[row][:40]!r} has {spoilt[:40]!r} in column "
-                f"{blocks.header[numeric[at]] or int(numeric[at]) + 1!r}, which is not a finite number. "
-                f"Correct it, or {remedy}.{' If the column is no sample, name it in exclude=.' * options.is_bulk}"
-            )
-        is_filled = slice(None) if all(names) else (names != "") | ~np.isnan(values).all(axis=1)
-        texts.append(text[is_filled])
-        yield values[is_filled]
-
-
 def _stack(blocks: Iterable[np.ndarray], width: int, path: Path) -> np.ndarray:
     """Stack rows whose number is not known ahead. Each slab is freed once copied, so the table is in memory once."""
     slabs, end = [np.empty((0, width))], 0
@@ -166,3 +152,105 @@ def _annotation(text: pd.DataFrame, header: list[str], name: int) -> pd.DataFram
     samples = {title for column, title in enumerate(header) if column not in titles}  # whose notes are of no use
     kept = [column for column, title in titles.items() if title and title not in samples]
     return text[kept].rename(columns=titles).set_axis(names)
+
+
+@dataclass
+class Values:
+    """The numbers from `rows.head[start]` on, a block of rows at a time, so that the file is never in memory."""
+
+    rows: Rows
+    start: int
+    header: list[str]
+    name: int  # the column of names
+    is_text: np.ndarray
+    options: Options
+    decimal: str | None  # None until a number has shown it
+    texts: list[np.ndarray] = field(default_factory=list)  # the other cells of the blocks read so far
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        is_number = (~self.is_text).tolist()
+        self._find_decimal([cell for row in self.rows.head[self.start :] for cell in compress(row, is_number)])
+        for text, values in tqdm(self._blocks(), "Reading", unit=" blocks", delay=2, leave=False, disable=None):
+            has_name = text[:, self.is_text[: self.name].sum()] != ""
+            is_filled = slice(None) if has_name.all() else has_name | ~np.isnan(values).all(axis=1)
+            self.texts.append(text[is_filled])
+            yield values[is_filled]
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the text and the numbers of each block. Threads read a few blocks ahead, as pandas' do."""
+        with ThreadPoolExecutor(_N_THREADS) as pool:
+            blocks = self.rows.blocks(self.start)
+            tasks = ((pool.submit(self._read_plain, block, self.decimal), block, first) for block, first in blocks)
+            ahead = deque(islice(tasks, 2 * _N_THREADS))
+            while ahead:
+                task, block, first = ahead.popleft()
+                ahead.extend(islice(tasks, 1))
+                yield task.result() or self._read_closely(block, first)
+
+    def _find_decimal(self, cells: list[str]) -> None:
+        marked = (i for i, cell in enumerate(cells) if "." in cell or "," in cell)
+        if self.decimal is None and (first := next(marked, None)) is not None:
+            near = cells[max(first - 1000, 0) : first + 3000]
+            self.decimal = find_decimal(near, ".," if self.rows.separator == ";" else ".", self.rows.path)
+
+    def _read_plain(self, block: str, decimal: str | None) -> tuple[np.ndarray, np.ndarray] | None:
+        """Read a block whose lines only need cutting at each separator, or else return None."""
+        if (pieces := _cut(block, self.rows.separator, len(self.header))) is None:
+            return None
+        n_rows = len(pieces) // (2 * len(self.header))
+        at = 2 * len(self.header) * np.arange(n_rows)[:, None] + 2 * np.flatnonzero(self.is_text)
+        words = pieces.take(at.ravel()).to_pylist()
+        values = _plain_numbers(pieces, np.column_stack([~self.is_text, np.zeros_like(self.is_text)]).ravel(), decimal)
+        if values is None or np.isinf(values).any() or not all(map(_PLAIN_CELL.fullmatch, words)):
+            return None
+        text = np.array([word.strip('"').strip() for word in words], dtype=object)
+        return text.reshape(n_rows, -1), values.reshape(n_rows, -1)
+
+    def _read_closely(self, block: str, first: int) -> tuple[np.ndarray, np.ndarray]:
+        """Read a block that has quotes, comments or the first decimal mark, and name any fault in it."""
+        cells = np.array(list(self.rows.split(block, first, self.header)), dtype=object).reshape(-1, len(self.header))
+        numeric = np.flatnonzero(~self.is_text)
+        self._find_decimal(numbers := cells[:, numeric].ravel().tolist())
+        values = parse_numbers(numbers, self.decimal or ".").reshape(-1, len(numeric))
+        if np.isinf(values).any():
+            row, at = np.argwhere(np.isinf(values))[0]
+            spoilt, column = cells[row, numeric[at]], self.header[numeric[at]] or int(numeric[at]) + 1
+            remedy = "set decimal= to the file's decimal mark" if NUMBER.fullmatch(spoilt) else "write NA for a gap"
+            raise InputError(
+                f"In {self.rows.path}, row {cells[row, self.name][:40]!r} has {spoilt[:40]!r} in column {column!r}, "
+                f"which is not a finite number. Correct it, or {remedy}."
+                + " If the column is no sample, name it in exclude=."
+                * self.options.is_bulk
+            )
+        return cells[:, self.is_text], values
+
+
+def _cut(block: str, separator: str, width: int) -> pa.Array | None:
+    """Return a view of the text in which cells and separators alternate, or None if a line has another width.
+
+    pyarrow's CSV reader and its `split_pattern` copy each cell, which leaves them slower than pandas on wide tables.
+    """
+    encoded = np.frombuffer(block.encode(), np.uint8)
+    is_line_end = encoded == ord("\n")
+    ends = np.flatnonzero(is_line_end | (encoded == ord(separator))).astype(np.int32)
+    if len(ends) != np.count_nonzero(is_line_end) * width or not is_line_end[ends[width - 1 :: width]].all():
+        return None
+    offsets = np.empty(2 * len(ends) + 1, np.int32)
+    offsets[0], offsets[1::2], offsets[2::2] = 0, ends, ends + 1
+    if separator == " " and not np.diff(offsets).all():  # several spaces are one separator
+        return None
+    return pa.StringArray.from_buffers(2 * len(ends), pa.py_buffer(offsets), pa.py_buffer(encoded))
+
+
+def _plain_numbers(pieces: pa.Array, is_number: np.ndarray, decimal: str | None) -> np.ndarray | None:
+    """Convert the pieces that `is_number` marks in each row. None if their decimal mark is still to be found."""
+    validity = np.packbits(np.tile(is_number, len(pieces) // len(is_number)), bitorder="little")
+    cells = pa.Array.from_buffers(pa.string(), len(pieces), [pa.py_buffer(validity), *pieces.buffers()[1:]])
+    if decimal != ",":
+        kind = "float64" if decimal else "uint32"  # counts convert sooner as whole numbers
+        with suppress(pa.ArrowInvalid):
+            values = np.frombuffer(cells.cast(kind).buffers()[1], kind, len(cells))
+            return values.reshape(-1, len(is_number)).take(np.flatnonzero(is_number), axis=1)
+    if decimal is None and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
+        return None
+    return parse_numbers(cells.drop_null(), decimal or ".")

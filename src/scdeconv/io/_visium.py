@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
@@ -17,10 +16,10 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv._messages import InputError, listed, logger, warn
-from scdeconv._tables import existing, opener
+from scdeconv._tables import damage_refused, existing, open_bytes
 from scdeconv.io._atomic import AnyPath
 from scdeconv.io._formats import read_file
-from scdeconv.io._stores import is_store, read_store
+from scdeconv.io._stores import is_store
 from scdeconv.io._table import Options
 
 _COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
@@ -107,7 +106,7 @@ def _under_tissue(adata: AnnData) -> AnnData:
 
 
 def _read_object(path: Path, sheet: str | None) -> AnnData:
-    adata = read_store(path) if is_store(path) else read_file(path, Options(sheet=sheet), as_sparse=True)
+    adata = read_file(path, Options(sheet=sheet), is_large=not is_store(path))
     if not isinstance(adata, AnnData) or "spatial" not in adata.obsm:
         raise InputError(f"{path} has no positions. Give Space Ranger's folder, or an object with obsm['spatial'].")
     # CELLxGENE puts the flag is_single among the slides.
@@ -167,11 +166,8 @@ def _find(places: list[list[Path]], *forms: str) -> Path | None:
 
 @contextmanager
 def _unpacked(path: Path) -> Iterator[io.BytesIO]:
-    try:
-        with opener(path)(path, "rb") as file:
-            yield io.BytesIO(file.read())
-    except (ValueError, LookupError, TypeError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is not as Space Ranger writes it ({error}). Copy it again.") from error
+    with damage_refused(path, "as Space Ranger writes it"), open_bytes(path) as file:
+        yield io.BytesIO(file.read())
 
 
 def _read_positions(path: Path) -> pd.DataFrame:
