@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import numpy as np
 import pandas as pd
@@ -308,3 +309,22 @@ def test_a_gct_with_more_notes_than_the_first_look_takes(counts, save):
     header, body = tsv(counts, "id").split("\n", 1)
     notes = "".join(f"note{i}\t1\t2\t3\n" for i in range(250))
     assert_holds(read_bulk(save(f"#1.3\n12\t3\t0\t250\n{header}\n{notes}{body}")), counts)
+
+
+@pytest.mark.parametrize("form", ["{}_RNAseq_val_1", "{}_rep_val", "{}_Tp_adjacent", "Group_Validation_{}"])
+def test_a_p_value_is_not_seen_across_the_words_of_a_samples_name(form, counts, save):
+    table = counts.rename(columns=form.format)
+    statistics = dict.fromkeys(["adj.P.Val", "p_val_adj", "KO.pval", "WaldPval", "p.adjust", "AvsBpadj", "qval"], 0.01)
+    assert_holds(read_bulk(save(tsv(table.assign(**statistics), "gene"))), table)
+
+
+def test_a_folder_keeps_its_samples_however_each_is_compressed(counts, tmp_path):
+    for sample, ending in zip(counts, ["gz", "bz2", "xz"], strict=True):
+        counts[[sample]].to_csv(tmp_path / f"{sample}.csv.{ending}")
+    assert_holds(read_bulk(tmp_path), counts)
+
+
+def test_a_workbook_that_geo_compressed(counts, tmp_path):
+    counts.to_excel(tmp_path / "a.xlsx")
+    (tmp_path / "a.xlsx.gz").write_bytes(gzip.compress((tmp_path / "a.xlsx").read_bytes()))
+    assert_holds(read_bulk(tmp_path / "a.xlsx.gz"), counts)

@@ -179,3 +179,8 @@ def test_what_cannot_be_read_says_why(tmp_path):
     positions.unlink()
     with pytest.raises(InputError, match="has no spatial/tissue_positions"):
         read_visium(tmp_path)
+
+
+def test_an_objects_pictures_can_be_left_out():
+    found = read_visium(R_SLIDES, sheet="visium1", images=False)
+    assert found.uns["spatial"]["a"] == {"images": {}, "scalefactors": {"tissue_lowres_scalef": 0.05}}

@@ -23,7 +23,7 @@ from scdeconv.io._table import Options, Orientation, Table, check_names, dense
 
 # What to take from a folder: the first of these that it holds, one level down too, else every table in it.
 _PROGRAMS = ("genes.results", "genes.fpkm_tracking", "quant.sf", "abundance.tsv", "star_gene_counts", "ReadsPerGene")
-_TABLES = r"(?i)\.(csv|tsv|txt|tab|counts?|htseq|sf|results|gct|xlsx?|gz)$"
+_TABLES = r"(?i)\.(csv|tsv|txt|tab|counts?|htseq|sf|results|gct|xls[xm]?|gz|bz2|xz)$"
 
 
 def read_bulk(

@@ -36,8 +36,11 @@ _COINED_BESIDE_PLACE = f"{_PLACE}|{_EXTENT}|start|end|stop|width|length|score|ph
 # Words that programs write, and a person might
 _COMMON = (
     rf"{ID_COLUMNS.pattern}|{_PLACE}|{_EXTENT}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
-    r"|.*(log2?(fc|ratio)|foldchange|[pq]val(?!b|ef)|padj).*|.+vs.+(fdr|fc)|(fdr|fc).+vs.+"
+    r"|.*(log2?(fc|ratio)|foldchange|[pq]value).*|.+vs.+(fdr|fc|[pq]val|padj)|(fdr|fc|[pq]val|padj).+vs.+"
 )
+# pval and padj count only as whole words of the header as it is written: not in Pvalb, rep_val_1 or P1_Tp_adjacent.
+_WORD_EDGE = "((?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_has_p_value = re.compile(rf"{_WORD_EDGE}(?i:(adj|raw)?[pq][\W_]?(vals?(adj)?|adj(ust(ed)?)?)){_WORD_EDGE}").search
 _COMMON_BESIDE_PLACE = "pos|position|from|to|left|right|tss|size|len|gc|level"
 # Words that describe genes in some tables and name samples in others
 _HINTED = (
@@ -68,7 +71,7 @@ _SUMMARIES: dict[str, Callable] = {"total": np.sum, "sum": np.sum, "median": np.
 
 def header_kinds(header: list[str]) -> np.ndarray:
     """Say how strongly each header speaks against a sample: "coined", "common", "hinted", or "" for not at all."""
-    names = [plain_header(name)[:80] for name in header]
+    names = ["pvalue" if _has_p_value(name) else plain_header(name)[:80] for name in header]
     forms = {"coined": _COINED, "common": _COMMON, "hinted": _HINTED}
     forms["hinted"] += "|end" * ("start" in names) + "|t|b|f|lr" * ("logfc" in names)  # limma's and edgeR's statistics
     has = {part: any(map(re.compile(f"{_PART}?{part}(position)?(bp)?").fullmatch, names)) for part in (_PLACE, "start")}

@@ -70,7 +70,7 @@ def read_visium(
     slides: list[AnnData] = []
     for at, source in enumerate(map(existing, paths)):
         is_object = source.is_file() or is_store(source)
-        found = [_read_object(source, sheet)] if is_object else list(_read_folder(source, images))
+        found = [_read_object(source, sheet, images)] if is_object else list(_read_folder(source, images))
         if len(found) == 1 and (len(paths) > 1 or isinstance(path, Mapping) or not is_object):
             _rename(found[0], str(list(path)[at]) if isinstance(path, Mapping) else _run_name(source))
         slides += map(_under_tissue, found)
@@ -105,13 +105,13 @@ def _under_tissue(adata: AnnData) -> AnnData:
     return adata[~is_off].copy() if is_off.any() else adata
 
 
-def _read_object(path: Path, sheet: str | None) -> AnnData:
+def _read_object(path: Path, sheet: str | None, images: bool) -> AnnData:
     adata = read_file(path, Options(sheet=sheet), is_large=not is_store(path))
     if not isinstance(adata, AnnData) or "spatial" not in adata.obsm:
         raise InputError(f"{path} has no positions. Give Space Ranger's folder, or an object with obsm['spatial'].")
     # CELLxGENE puts the flag is_single among the slides.
     pictures = {name: each for name, each in adata.uns.get("spatial", {}).items() if isinstance(each, Mapping)}
-    adata.uns["spatial"] = pictures
+    adata.uns["spatial"] = pictures if images else {name: {**each, "images": {}} for name, each in pictures.items()}
     if "library_id" not in adata.obs and len(pictures) < 2:
         _rename(adata, next(iter(pictures), _run_name(path)))
     return adata
