@@ -206,3 +206,10 @@ def test_real_samples_of_any_tissue_are_told_from_real_lengths(shared, save):
     genes = tissues.index.drop_duplicates(keep=False).intersection(lengths.index.drop_duplicates(keep=False))[::10]
     table = tissues.loc[genes].iloc[:, ::13].set_axis(["Total", "Rank", "a", "b", "c"], axis=1)
     assert_holds(read_bulk(save(table.assign(Length=lengths[genes]).to_csv())), table)
+
+
+def test_samples_named_like_confidence_limits_do_not_vanish(save):
+    table = cohort(np.random.default_rng(11), n_samples=4).set_axis(["a", "b", "SCI_upper", "SCI_lower"], axis=1)
+    with pytest.raises(InputError, match=r"'SCI_upper', 'SCI_lower'.*samples="):
+        read_bulk(save(table.to_csv()))
+    assert_holds(read_bulk(save(table.to_csv()), samples=sheet_of(table)), table)

@@ -29,7 +29,7 @@ _COINED = (
     rf"{_PART}{{1,2}}(len|length|gc|version|ids?|biotype)(bp)?|gene(start|end|type)(bp)?|{_PART}{_PLACE}"
     r"|(start|end)position|.*gccontent|tax(on|onomy)?id|(hgnc|mgi|omim|mim)id|.*entrez(gene|id).*"
     # DESeq2, edgeR, limma, Cufflinks and RSEM
-    r"|basemean.*|lfcse|aveexpr|logcpm|.+(conf(lo|hi)|ci(lower|upper)|(lower|upper)bound)"
+    r"|basemean.*|lfcse|aveexpr|logcpm|.+(conf(lo|hi)|(tpm|fpkm)ci(lower|upper)|(lower|upper)bound)"
 )
 _EXTENT = rf"{_PART}{{1,2}}(start|end|stop|tss|width|size|number|count|type)(position)?(bp)?"
 _COINED_BESIDE_PLACE = f"{_PLACE}|{_EXTENT}|start|end|stop|width|length|score|phase|frame"
@@ -37,6 +37,7 @@ _COINED_BESIDE_PLACE = f"{_PLACE}|{_EXTENT}|start|end|stop|width|length|score|ph
 _COMMON = (
     rf"{ID_COLUMNS.pattern}|{_PLACE}|{_EXTENT}|length|(bio)?type|description|fdr|stat|stdev|variance|dispersion"
     r"|.*(log2?(fc|ratio)|foldchange|[pq]value).*|.+vs.+(fdr|fc|[pq]val|padj)|(fdr|fc|[pq]val|padj).+vs.+"
+    r"|.+ci(lower|upper)"
 )
 # pval and padj count only as whole words of the header as it is written: not in Pvalb, rep_val_1 or P1_Tp_adjacent.
 _WORD_EDGE = "((?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
