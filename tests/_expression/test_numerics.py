@@ -2,9 +2,9 @@ import numpy as np
 from scipy import optimize
 
 from scdeconv._expression import levels
-from scdeconv._expression.kernels import move_to_sums
 from scdeconv._expression.levels import strong_patterns
 from scdeconv._expression.mixtures import one_count
+from scdeconv._expression.split import move_to_sums
 
 
 def test_parts_move_to_their_sum_as_a_root_finder_moves_them():

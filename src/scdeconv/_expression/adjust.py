@@ -1,7 +1,7 @@
-"""What a test of genes learns from the cohort and allows for: finer shares, hidden factors and depth.
+"""What a test of genes allows for: composition, and then finer shares, hidden factors and depth.
 
-All of it is learnt from the variation within the groups. Even so, a change in thousands of genes looks like any of
-them. So whatever turns out to follow a tested term is not allowed for, as it would explain that term away.
+The last three are learnt within the groups. Even so, a change in thousands of genes looks like any of them, and what
+follows a tested term would explain it away. `verdicts` records, by name, whether each was allowed for.
 """
 
 from dataclasses import replace
@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from scdeconv._expression.levels import strong_patterns
-from scdeconv._expression.models import SAMPLES_PER_COEFFICIENT, centred, is_common, shared_matrix, shared_model
 from scdeconv._stats.design import Design
 from scdeconv._stats.linear import ROUNDING, Estimates, LinearModel, false_discovery_rate, reduced_svd
 
-#: Whether each thing that was learnt is allowed for, by its name.
 Verdicts = dict[str, bool]
-
+SAMPLES_PER_COEFFICIENT = 3
+_LEAST_SHARE = 0.01
 _GUIDES_PER_TYPE = 20
 _REFINEMENTS = 3
 _CHANGED_T = 3  # a gene whose change has this t counts a quarter as much toward what is learnt
@@ -29,13 +28,53 @@ _LEAST_KEPT, _CLEAR_FDR = 0.8, 0.01
 _PRECISION = 1e-4  # of a gene's mean: no error is taken to be less, as values are single precision
 
 
+def is_common(shares: np.ndarray) -> np.ndarray:
+    """Tell which types are common enough for their shares to be followed, and their genes tested."""
+    return shares.mean(axis=0) >= _LEAST_SHARE
+
+
+def centred(design: Design) -> np.ndarray:
+    """Return the design's columns, without the intercept and with a mean of 0."""
+    return design.matrix[:, 1:] - design.matrix[:, 1:].mean(axis=0)
+
+
+def shared_matrix(shares: np.ndarray, design: Design) -> np.ndarray:
+    """Return the design beside the main directions in which composition varies, as many as the samples can bear."""
+    most = max((len(shares) - design.matrix.shape[1]) // SAMPLES_PER_COEFFICIENT, 1)
+    directions, singular, _ = reduced_svd(shares - shares.mean(axis=0))
+    return np.hstack([design.matrix, directions[:, singular > _LEAST_SHARE / 2 * np.sqrt(len(shares))][:, :most]])
+
+
+def shared_model(shares: np.ndarray, design: Design, correlation: float = 0) -> LinearModel:
+    """Return the model of a change in the whole sample, once composition is allowed for."""
+    matrix = shared_matrix(shares, design)
+    contrasts = np.eye(matrix.shape[1])[[coefficient.position for coefficient in design.tested]]
+    return LinearModel(matrix, contrasts, design.donors, correlation)
+
+
 def refine_shares(guides: np.ndarray, shares: np.ndarray, design: Design, verdicts: Verdicts) -> np.ndarray:
-    """Return the shares as the cohort's genes bear them out, if there are enough samples and genes to tell."""
-    common, refined = is_common(shares), shares.copy()
-    n_spare = len(shares) - design.matrix.shape[1]
-    if common.sum() > min(n_spare / SAMPLES_PER_COEFFICIENT, guides.shape[1] / _GUIDES_PER_TYPE):
+    """Return the shares as the cohort's unchanged genes bear them out, if there are enough samples and genes to tell.
+
+    Error in the shares would leave some of a difference in composition to pass for one in expression. So the types'
+    levels and the samples' shares are fitted in turn. That fixes the shares up to a mixing of the types, which is
+    undone by regressing the given shares on them. The design is in that regression and not in its result, which drops
+    any bias that changed genes gave to one group's shares.
+    """
+    common, covariates, n_spare = is_common(shares), centred(design), len(shares) - design.matrix.shape[1]
+    given, n_types = shares[:, common], common.sum()
+    if n_types > min(n_spare / SAMPLES_PER_COEFFICIENT, guides.shape[1] / _GUIDES_PER_TYPE):
         return shares
-    refined[:, common] = _refine(guides, shares[:, common], design)
+    sizes = np.sort(guides / guides.mean(axis=0))[:, [guides.shape[1] // 2]].clip(0.1)
+    amounts = given * sizes
+    first, levels, weights = _refit(guides, amounts, design, n_types)
+    factors = _hidden_factors((guides - first @ levels) * weights, np.hstack([amounts, covariates * sizes]), design)
+    fitted = np.hstack([amounts, factors])
+    for _ in range(_REFINEMENTS):
+        fitted = _refit(guides, fitted, design, n_types)[0]
+        mixing = np.linalg.lstsq(np.hstack([fitted, covariates * sizes]), amounts, ROUNDING)[0]
+        fitted[:, :n_types] = fitted @ mixing[: fitted.shape[1]]
+    refined, amounts = shares.copy(), fitted[:, :n_types]
+    refined[:, common] = amounts * (given.sum(axis=1) / amounts.sum(axis=1).clip(0.05))[:, None]
     is_fair = _widening(shared_model(shares, design), shared_model(refined, design)) <= _WIDENING_BY_SHARES
     verdicts["errors in the shares"] = is_fair
     return refined if is_fair else shares
@@ -89,27 +128,6 @@ def _widening(before: LinearModel, after: LinearModel) -> float:
 def _count_clear(changes: Estimates) -> np.ndarray:
     """Count the genes that clearly changed, for each tested coefficient."""
     return np.array([(false_discovery_rate(p_values) < _CLEAR_FDR).sum() for p_values in changes.p_value()])
-
-
-def _refine(guides: np.ndarray, shares: np.ndarray, design: Design) -> np.ndarray:
-    """Return the shares as the cohort's unchanged genes bear them out.
-
-    Error in the shares would leave some of a difference in composition to pass for one in expression. So the types'
-    levels and the samples' shares are fitted in turn. That fixes the shares up to a mixing of the types, which is
-    undone by regressing the given shares on them. The design is in that regression and not in its result, which drops
-    any bias that changed genes gave to one group's shares.
-    """
-    n_types, covariates = shares.shape[1], centred(design)
-    sizes = np.sort(guides / guides.mean(axis=0))[:, [guides.shape[1] // 2]].clip(0.1)
-    fitted = shares * sizes
-    first, levels, weights = _refit(guides, fitted, design, n_types)
-    factors = _hidden_factors((guides - first @ levels) * weights, np.hstack([fitted, covariates * sizes]), design)
-    fitted = np.hstack([fitted, factors])
-    for _ in range(_REFINEMENTS):
-        fitted = _refit(guides, fitted, design, n_types)[0]
-        mixing = np.linalg.lstsq(np.hstack([fitted, covariates * sizes]), shares * sizes, ROUNDING)[0]
-        fitted[:, :n_types] = fitted @ mixing[: fitted.shape[1]]
-    return fitted[:, :n_types] * (shares.sum(axis=1) / fitted[:, :n_types].sum(axis=1).clip(0.05))[:, None]
 
 
 def _refit(guides: np.ndarray, known: np.ndarray, design: Design, n_types: int) -> tuple[np.ndarray, ...]:

@@ -23,26 +23,6 @@ _DF = 7
 _LEAST_LEFT = 0.2
 
 
-class GeneShares(NamedTuple):
-    """Types x genes: each type's share of the gene, as the log odds and their standard deviation, and as a mean."""
-
-    log_odds: np.ndarray
-    doubt: np.ndarray
-    mean: np.ndarray
-
-    @classmethod
-    def of(cls, parts: np.ndarray, variances: np.ndarray, errors: np.ndarray) -> "GeneShares":
-        """Weigh the prior's `variances` of the parts' logs against the `errors` with which the cohort shows them."""
-        shares = (parts / parts.sum(axis=0)).clip(1e-6, 1 - 1e-6)
-        of_others = ((shares * variances).sum(axis=0) - shares * variances).clip(0) / (1 - shares)
-        seen = np.fmax((parts * (1 - shares) / errors) ** 2, 0)
-        log_odds, doubt = (
-            np.log(shares / (1 - shares)),
-            np.sqrt(1 / (1 / (variances + of_others) + seen) + _LEAST_DOUBT**2),
-        )
-        return cls(log_odds, doubt, 1 / (1 + np.exp(-log_odds / np.sqrt(1 + np.pi / 8 * doubt**2))))
-
-
 class Movement(NamedTuple):
     """Each gene's level on the two sides of a contrast, over its mean."""
 
@@ -54,45 +34,52 @@ class Movement(NamedTuple):
     span: float
     part_after: float
 
-    @classmethod
-    def of(
-        cls,
-        effect: np.ndarray,
-        offset: np.ndarray,
-        column: np.ndarray,
-        coefficient: Coefficient,
-        seen: list[np.ndarray],
-    ) -> "Movement":
-        """Take the two groups, or else the samples that are a standard deviation to either side.
 
-        The `effect` is on the log of each gene plus an `offset`, which is over the gene's geometric mean. It hides how
-        near 0 a group is, so `seen` has each group's plain sum over what composition gives.
-        """
-        span, part = 2 * column.std() if coefficient.is_slope else 1.0, 0.5
-        if coefficient.sides:
-            part = coefficient.sides[0].sum() / (coefficient.sides[0] | coefficient.sides[1]).sum()
-        sides = np.exp(np.outer([-part, 1 - part], (effect * span).clip(-10, 10)))
-        sides = np.maximum(sides * (1 + offset) - offset, _LEAST_LEFT * np.minimum(sides**2, 1))
-        before, after = sides / ((1 - part) * sides[0] + part * sides[1])
-        room = np.minimum(before, after)
-        if seen:
-            room = np.minimum(room, np.minimum(*seen) / (part * seen[0] + (1 - part) * seen[1] + 1e-30))
-        return cls(before, after, room.clip(1e-3, 1 - 1e-3), span, part)
+def measure_movement(
+    effect: np.ndarray, offset: np.ndarray, column: np.ndarray, coefficient: Coefficient, seen: list[np.ndarray]
+) -> Movement:
+    """Take the two groups, or else the samples that are a standard deviation to either side.
+
+    The `effect` is on the log of each gene plus an `offset`, which is over the gene's geometric mean. It hides how
+    near 0 a group is, so `seen` has each group's plain sum over what composition gives.
+    """
+    span, part = 2 * column.std() if coefficient.is_slope else 1.0, 0.5
+    if coefficient.sides:
+        part = coefficient.sides[0].sum() / (coefficient.sides[0] | coefficient.sides[1]).sum()
+    sides = np.exp(np.outer([-part, 1 - part], (effect * span).clip(-10, 10)))
+    sides = np.maximum(sides * (1 + offset) - offset, _LEAST_LEFT * np.minimum(sides**2, 1))
+    before, after = sides / ((1 - part) * sides[0] + part * sides[1])
+    room = np.minimum(before, after)
+    if seen:
+        room = np.minimum(room, np.minimum(*seen) / (part * seen[0] + (1 - part) * seen[1] + 1e-30))
+    return Movement(before, after, room.clip(1e-3, 1 - 1e-3), span, part)
+
+
+def gene_shares(parts: np.ndarray, variances: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return types x genes of the log odds of each type's share of the gene, and their standard deviation.
+
+    The prior's `variances` of the parts' logs are weighed against the `errors` with which the cohort shows them.
+    """
+    shares = (parts / parts.sum(axis=0)).clip(1e-6, 1 - 1e-6)
+    of_others = ((shares * variances).sum(axis=0) - shares * variances).clip(0) / (1 - shares)
+    seen = np.fmax((parts * (1 - shares) / errors) ** 2, 0)
+    return np.log(shares / (1 - shares)), np.sqrt(1 / (1 / (variances + of_others) + seen) + _LEAST_DOUBT**2)
 
 
 def attribute(
-    movement: Movement, shares: GeneShares, effects: np.ndarray, errors: np.ndarray, changed: np.ndarray
+    movement: Movement, shares: tuple[np.ndarray, ...], effects: np.ndarray, errors: np.ndarray, changed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return types x genes: the type's log change, and the probability that the other types made all of the change.
 
     `effects` and `errors` are what the cohort shows of each type's part of the change, over the gene's mean. `changed`
-    marks the genes that changed in the bulk.
+    marks the genes that changed in the bulk, and `shares` is from `gene_shares`.
     """
     from scipy.special import logit, ndtr
 
-    share, room, is_seen = shares.mean, logit(movement.room), np.isfinite(errors)
-    others = (1 - _BOTH) * (1 - share) * ndtr((room - shares.log_odds) / shares.doubt)
-    alone = (1 - _BOTH) * share * ndtr((room + shares.log_odds) / shares.doubt)
+    (log_odds, doubt), room, is_seen = shares, logit(movement.room), np.isfinite(errors)
+    share = 1 / (1 + np.exp(-log_odds / np.sqrt(1 + np.pi / 8 * doubt**2)))  # its mean
+    others = (1 - _BOTH) * (1 - share) * ndtr((room - log_odds) / doubt)
+    alone = (1 - _BOTH) * share * ndtr((room + log_odds) / doubt)
     beforehand = others[:, changed] / (others + alone + _BOTH)[:, changed]
 
     seen, total = np.where(is_seen, effects * movement.span, 0), np.nansum(effects, axis=0) * movement.span

@@ -21,6 +21,8 @@ class TypeProfiles(NamedTuple):
     #: Types x the bulk's genes, on one linear scale. NaN for a gene or a type that the reference lacks.
     means: np.ndarray
     is_malignant: np.ndarray
+    #: Samples x types x genes, where each sample's own levels are known, as a slide's are from its spots.
+    by_sample: np.ndarray | None = None
 
 
 def fit_levels(

@@ -1,17 +1,18 @@
-"""A bulk's values beside its types' shares, deconvolved or measured, and what the reference knows of those types."""
+"""The values of samples or slides, beside their types' shares and what is known of those types' profiles."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scdeconv import _slots
 from scdeconv._deconvolve.align import Alignment, relative_lengths
 from scdeconv._deconvolve.store import witness
 from scdeconv._expression.expected import rna_profiles
 from scdeconv._expression.levels import TypeProfiles
+from scdeconv._matrix import Matrix
 from scdeconv._measurement import BulkReader
 from scdeconv._messages import InputError, listed, logger
 from scdeconv._result import load_shares
@@ -21,6 +22,8 @@ from scdeconv._validation.measured import is_deconvolved, read_shares
 MOST_VALUES = 2_000_000_000
 _FEWEST_ZEROS = 5
 _BLOCK = 16
+#: A type's levels are drawn to the usual ones as if by this part of the counts, which matters only where it is rare.
+_RIDGE = 1e-4
 
 
 class States(NamedTuple):
@@ -33,9 +36,8 @@ class States(NamedTuple):
     types: TypeProfiles
 
 
-@dataclass(frozen=True)
-class Mixtures:
-    """`shares` is samples x types, and `alignment` is that of the deconvolution under `key`, if that gave them."""
+class Mixtures(NamedTuple):
+    """`shares` is samples x labels, and `alignment` is that of the deconvolution under `key`, if that gave them."""
 
     bulk: AnnData
     reader: BulkReader
@@ -114,6 +116,29 @@ class Mixtures:
         in_tissue = fit["tissue"].to_numpy(dtype=str)[:, None] == obs["tissue"].to_numpy(dtype=str)
         shares = shares.iloc[rows].reindex(columns=names).to_numpy() * in_tissue
         return list(obs["cell_type"]), np.where(positions >= 0, profiles[:, positions], np.nan), shares
+
+
+def pool_counts(
+    counts: Matrix, shares: pd.DataFrame, members: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray, TypeProfiles]:
+    """Return the values and shares of each row of samples x spots, and the levels that its spots' regression gives."""
+    (n_samples, n_types), by_spot = (members.shape[0], shares.shape[1]), shares.fillna(0).to_numpy(float)
+    grams, products = np.zeros((n_samples, n_types, n_types)), np.zeros((n_samples, n_types, counts.shape[1]))
+    for sample, rows in enumerate(np.split(members.indices, members.indptr[1:-1])):
+        for _, (gram, product) in counts[rows].map(_normal_equations, by_spot[rows], label="Pooling spots"):
+            grams[sample] += gram
+            products[sample] += product
+    totals = products.sum(axis=(1, 2))[:, None, None]
+    grams, products = grams / totals, 1e6 * products / totals
+    values, ridge = products.sum(axis=1), _RIDGE * np.eye(n_types)
+    means = np.linalg.solve(grams.mean(axis=0) + ridge, products.mean(axis=0) + _RIDGE * values.mean(axis=0)).clip(0)
+    levels = np.linalg.solve(grams + ridge, products + _RIDGE * means)
+    return values.astype(np.float32), grams.sum(axis=1), TypeProfiles(means, np.zeros(n_types, bool), levels)
+
+
+def _normal_equations(counts: sparse.csr_matrix, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two sides of a least-squares fit in which a spot weighs by its counts."""
+    return shares.T @ (shares * np.asarray(counts.sum(axis=1))), (counts.T @ shares).T
 
 
 def fill_gaps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,12 +5,11 @@ the types in two steps, each in proportion to how much the types are expected to
 common with many others, which in a tumour is mostly the malignant cells' doing, and then what is its own.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from scdeconv._core.jit import kernel
 from scdeconv._core.threads import thread_map
 from scdeconv._expression.levels import fit_levels, guide_genes, strong_patterns
 from scdeconv._expression.mixtures import Mixtures, States, fill_gaps, one_count
@@ -29,18 +28,8 @@ _SHARE_ERROR = 0.01
 #: No sample is taken to have been counted more deeply than this, per million.
 _FINEST_COUNT = 0.05
 _SAMPLES_FOR_RELIABILITY = 100
+_NEWTON_STEPS = 3
 _VALUES_IN_A_BLOCK = 2_500_000
-
-
-class _CohortModel(NamedTuple):
-    """What is learnt from all genes together. After that, each gene is split by itself."""
-
-    states: States
-    levels: np.ndarray
-    #: Orthonormal samples x patterns.
-    patterns: np.ndarray
-    #: What one count is in each sample, per million.
-    one_count: np.ndarray
 
 
 def split_samples(
@@ -53,20 +42,28 @@ def split_samples(
     rows, n_types, n_genes = np.flatnonzero(mixtures.fitted), members.shape[1], mixtures.bulk.n_vars
     values, sums = mixtures.per_million(rows)
     incomplete, gaps = fill_gaps(values)
-    model = _learn_cohort(values, mixtures.states(rows, members))
+    states, means = mixtures.states(rows, members), values.mean(axis=0)
+    levels, counts = _state_levels(values, states), np.maximum(one_count(values, means), _FINEST_COUNT)[:, None]
+    guides = guide_genes(means, _GUIDE_GENES)
+    ratios = _log_ratios(values[:, guides], states.shares.astype(np.float32) @ levels[:, guides])
+    most = min(_MOST_PATTERNS, len(rows) // _SAMPLES_PER_PATTERN, len(guides) // _GENES_PER_PATTERN)
+    patterns = strong_patterns((ratios - ratios.mean(axis=0)) / ratios.std(axis=0).clip(0.05), len(rows) - 1, most)
+
     parts, by_gene = np.empty((n_types, in_group.shape[0], n_genes), np.float32), np.empty((2, n_types, n_genes))
     in_own_unit = (in_group * (sums / 1e6)).astype(np.float32).tocsr()
 
     def split_block(genes: slice) -> None:
-        own, by_gene[:, :, genes] = _split_genes(model, values, genes, with_noise=with_noise)
+        own, by_gene[:, :, genes] = _split_genes(
+            values[:, genes], levels[:, genes], states, patterns, counts, with_noise
+        )
         measured, here = np.ones(own.shape[1:], np.float32), (genes.start <= incomplete) & (incomplete < genes.stop)
         if here.any():
             measured[:, incomplete[here] - genes.start] = ~gaps[:, here]
             own *= measured
         for k in range(n_types):
             parts[k, :, genes] = in_own_unit @ own[k]
-        if ((counts := in_group @ measured) != 1).any():
-            parts[:, :, genes] /= np.where(counts > 0, counts, np.nan)
+        if ((sizes := in_group @ measured) != 1).any():
+            parts[:, :, genes] /= np.where(sizes > 0, sizes, np.nan)
 
     width = max(_VALUES_IN_A_BLOCK // (n_types * len(rows)), 16)
     blocks = [slice(start, start + width) for start in range(0, n_genes, width)]
@@ -74,46 +71,34 @@ def split_samples(
     return parts, by_gene[0], by_gene[1] * values.any(axis=0)
 
 
-def _learn_cohort(values: np.ndarray, states: States) -> _CohortModel:
-    shares, means = states.shares @ states.members, values.mean(axis=0)
-    levels, guides = fit_levels(values, shares, states.types, shares[:, :0])[0], guide_genes(means, _GUIDE_GENES)
-    ratios = _log_ratios(values[:, guides], states.shares.astype(np.float32) @ _state_levels(states, levels, guides))
-    most = min(_MOST_PATTERNS, len(values) // _SAMPLES_PER_PATTERN, len(guides) // _GENES_PER_PATTERN)
-    patterns = strong_patterns((ratios - ratios.mean(axis=0)) / ratios.std(axis=0).clip(0.05), len(values) - 1, most)
-    counts = np.maximum(one_count(values, means), _FINEST_COUNT)
-    return _CohortModel(states, levels, patterns.astype(np.float32), counts[:, None])
-
-
-def _state_levels(states: States, levels: np.ndarray, genes: slice | np.ndarray) -> np.ndarray:
+def _state_levels(values: np.ndarray, states: States) -> np.ndarray:
     """Return states x genes. A state stands to its type as in the reference, but none is taken to lack a gene."""
-    type_of = states.members.argmax(axis=1)
-    ratios = states.profiles[:, genes] / (states.types.means[:, genes][type_of] + 1e-300)
-    return (levels[:, genes][type_of] * (0.1 + 0.9 * np.where(ratios >= 0, ratios, 1))).astype(np.float32)
+    shares, type_of = states.shares @ states.members, states.members.argmax(axis=1)
+    levels = fit_levels(values, shares, states.types, shares[:, :0])[0]
+    ratios = states.profiles / (states.types.means[type_of] + 1e-300)
+    return (levels[type_of] * (0.1 + 0.9 * np.where(ratios >= 0, ratios, 1))).astype(np.float32)
 
 
 def _split_genes(
-    model: _CohortModel, values: np.ndarray, genes: slice, *, with_noise: bool
+    values: np.ndarray, levels: np.ndarray, states: States, patterns: np.ndarray, count: np.ndarray, with_noise: bool
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Split some columns of samples x genes. The parts add up to them only `with_noise` of the measurement."""
-    from scdeconv._expression.kernels import move_to_sums
-
-    (n_samples, n_patterns), states, one_count = model.patterns.shape, model.states, model.one_count
-    shares, levels = states.shares.astype(np.float32), _state_levels(states, model.levels, genes)
-    parts = np.empty((len(model.levels), n_samples, levels.shape[1]), np.float32)
+    """Split samples x genes, where `count` is one count in each sample. The parts add up only `with_noise`."""
+    (n_samples, n_patterns), shares = patterns.shape, states.shares.astype(np.float32)
+    parts = np.empty((states.members.shape[1], *values.shape), np.float32)
     for part, own in zip(parts, states.members.T > 0, strict=True):
         np.dot(shares[:, own], levels[own], out=part)
     some = slice(None, None, n_samples // _SAMPLES_FOR_RELIABILITY + 1)
     is_malignant = states.types.is_malignant[:, None]
-    values, before, expected = np.ascontiguousarray(values[:, genes]), parts[:, some].copy(), parts.sum(axis=0)
+    values, before, expected = np.ascontiguousarray(values), parts[:, some].copy(), parts.sum(axis=0)
 
-    fitted = _follow_patterns(values, expected, model.patterns)
+    fitted = _follow_patterns(values, expected, patterns.astype(np.float32))
     in_patterns = _scaled_to(
         np.where(is_malignant, _TUMOUR_IN_PATTERNS, 1), before, np.log((fitted + 1) / (expected + 1)).var(axis=0)
     )
     move_to_sums(parts, in_patterns, fitted)
 
     # One count is added to both sides of a ratio, so that a gene with few counts varies no more than they do.
-    ratios, counting = np.log((values + one_count) / (fitted + one_count)), one_count / (fitted + 4 * one_count)
+    ratios, counting = np.log((values + count) / (fitted + count)), count / (fitted + 4 * count)
     usual = np.where(is_malignant, _OWN_IN_TUMOUR, _OWN)
     prior = (usual * _weights(parts[:, some])).sum(axis=0) + _TECHNICAL + counting.mean(axis=0)
     total = (n_samples * ratios.var(axis=0) + _PRIOR_SAMPLES * prior) / (n_samples - n_patterns - 1 + _PRIOR_SAMPLES)
@@ -126,7 +111,7 @@ def _split_genes(
 
     if not with_noise:
         signal = np.einsum("ksg,ksg,kg->sg", parts, parts, own) / fitted**2
-        values = np.maximum((fitted + one_count) * np.exp(ratios * signal / (signal + noise)) - one_count, 0)
+        values = np.maximum((fitted + count) * np.exp(ratios * signal / (signal + noise)) - count, 0)
     move_to_sums(parts, own, values)
     return parts, [gene_share, reliability]
 
@@ -177,3 +162,44 @@ def _reliability(
     # An error in a type's share moves all its genes, and is larger beside a small share.
     by_share = (told * (_SHARE_ERROR / np.maximum(shares.T, LEAST_SHARE)) ** 2).sum(axis=1, keepdims=True)
     return recovered / np.sqrt((shared + own + by_states) * (recovered + by_share) + 1e-30)
+
+
+@kernel
+def move_to_sums(parts: np.ndarray, variances: np.ndarray, sums: np.ndarray) -> None:
+    """Change types x samples x genes in place, as little as can be, so that they add up to samples x genes.
+
+    Each part is a gamma variable, whose variance over its squared mean is in types x genes. Given their sum, the parts
+    are near `part / (1 - tilt * part * variance)` for one tilt, which Newton's method finds. So they stay above 0, and
+    a large rise goes to the type that varies most. All arrays are in single precision.
+    """
+    n_types, n_samples, n_genes = parts.shape
+    one, tiny = np.float32(1), np.float32(1e-4)
+    tilt, widest = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
+    total, slope = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
+    for s in range(n_samples):
+        tilt[:], widest[:], total[:], slope[:] = 0, 0, 0, 0
+        for k in range(n_types):
+            part, variance = parts[k, s], variances[k]
+            for g in range(n_genes):
+                total[g] += part[g]
+                slope[g] += part[g] * part[g] * variance[g]
+                widest[g] = max(widest[g], part[g] * variance[g])
+        for step in range(_NEWTON_STEPS):
+            for g in range(n_genes):
+                newton = total[g] * (one - total[g] / (sums[s, g] + tiny * total[g])) / slope[g]
+                tilt[g] += min(newton, np.float32(0.9) * (one / widest[g] - tilt[g]))
+            total[:], slope[:] = 0, 0
+            for k in range(n_types):
+                part, variance = parts[k, s], variances[k]
+                for g in range(n_genes):
+                    moved = part[g] / (one - tilt[g] * part[g] * variance[g])
+                    total[g] += moved
+                    slope[g] += moved * moved * variance[g]
+                    if step == _NEWTON_STEPS - 1:
+                        part[g] = moved
+        for g in range(n_genes):
+            total[g] = sums[s, g] / total[g]
+        for k in range(n_types):
+            part = parts[k, s]
+            for g in range(n_genes):
+                part[g] *= total[g]

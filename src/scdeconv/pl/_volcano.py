@@ -8,15 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scdeconv._messages import InputError
-from scdeconv.pl._canvas import (
-    FAINT_INK,
-    FONT_SIZE,
-    MOST_PANELS,
-    caption,
-    panels,
-    point_style,
-    short,
-)
+from scdeconv.pl._canvas import FAINT_INK, FONT_SIZE, MOST_PANELS, caption, panels, point_style, short
 from scdeconv.pl._colors import GREY, Palette, type_colors
 from scdeconv.pl._comparison import name_contrasts
 

@@ -7,7 +7,6 @@ from scipy import sparse
 
 from scdeconv import _slots
 from scdeconv._expression.mixtures import MOST_VALUES, Mixtures
-from scdeconv._expression.split import LEAST_SHARE, split_samples
 from scdeconv._grouping import Grouping, membership, sum_groups
 from scdeconv._measurement import Scale
 from scdeconv._messages import InputError
@@ -80,6 +79,8 @@ def cell_type_expression(
     >>> expression.layers["Myeloid"].shape
     (6, 765)
     """
+    from scdeconv._expression.split import LEAST_SHARE, split_samples  # loads numba, which is slow to import
+
     mixtures = Mixtures.open(bulk, fractions, key, layer, scale)
     members = membership(mixtures.shares.columns, groups, keep_rest=True)
     if groupby is None:

@@ -8,13 +8,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, get
-from scdeconv._expression.changes import Cohort, compare_genes
-from scdeconv._expression.mixtures import Mixtures
-from scdeconv._expression.spots import find_counts, pool_counts
+from scdeconv._expression.changes import compare_genes
+from scdeconv._expression.mixtures import Mixtures, pool_counts
 from scdeconv._grouping import Grouping, membership, sum_groups
+from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
-from scdeconv._messages import InputError
-from scdeconv._stats.design import build_design, design_columns
+from scdeconv._messages import InputError, listed, warn
+from scdeconv._stats.design import Design, build_design, design_columns
 from scdeconv._stats.summaries import annotate, check_poor_fits
 from scdeconv._study.samples import load_fractions
 from scdeconv._study.slides import Region, is_of_spots, pool_spots
@@ -101,8 +101,10 @@ def compare_expression(
         shares = load_fractions(bulk, key, "rna", "type", groups)
         design = study(slides.obs, np.ones(len(slides.obs), bool), donor_key=slides.donor_key)
         design.notes[:0] = slides.notes
-        counts = find_counts(bulk, key, layer, scale)
-        cohort, genes = pool_counts(counts, shares, slides.members[design.used]), counts.var.index
+        if layer is None and (slot := str(bulk.uns.get(key, {}).get("slot", ""))):  # the one that was deconvolved
+            layer = "raw" if slot == "raw.X" else slot.removeprefix("layers['").removesuffix("']")
+        counts = select_matrix(bulk, layer=layer, scale=scale)
+        (values, mixed, profiles), genes = pool_counts(counts, shares, slides.members[design.used]), counts.var.index
         is_poor = slides.mean(bulk.obsm[key + _slots.FIT][["poor_fit"]])["poor_fit"].to_numpy() > 0.5
     else:
         if region is not None:
@@ -113,8 +115,29 @@ def compare_expression(
         design = study(bulk.obs, mixtures.fitted, donor_key=donor_key, shares=shares)
         rows = np.flatnonzero(design.used)
         profiles = mixtures.states(rows, members).types
-        cohort = Cohort(mixtures.per_million(rows)[0], shares.fillna(0).to_numpy(float)[rows], profiles)
+        values, mixed = mixtures.per_million(rows)[0], shares.fillna(0).to_numpy(float)[rows]
         is_poor = get.fit(bulk, key=key)["poor_fit"].to_numpy() if mixtures.alignment else np.zeros(bulk.n_obs, bool)
-    table = compare_genes(cohort, design, shares.columns, genes, adjust=adjust)
+    numbers = compare_genes(values, mixed, profiles, design, adjust=adjust)
+    if (untested := np.isnan(numbers["expression"]).all(axis=2)).any():
+        design.notes.append(
+            f"These types are too rare or cannot be told from the others{' in some terms' * (len(untested) > 1)}, and "
+            f"are NaN: {listed(shares.columns[untested.any(axis=0)])}. Sum similar types with groups=."
+        )
+    if untested.all():
+        warn(design.notes[-1])
     check_poor_fits(is_poor[design.used], design)
-    return annotate(table, design)
+    return annotate(_long_table(numbers, design, shares.columns, genes), design)
+
+
+def _long_table(numbers: dict[str, np.ndarray], design: Design, types: pd.Index, genes: pd.Index) -> pd.DataFrame:
+    """Give a row to each cell of arrays that broadcast to tested coefficients x types x genes."""
+    shape, columns = (len(design.tested), len(types), len(genes)), {}
+    axes = {"cell_type": (types, 1), "gene": (genes, 2)}
+    axes |= {name: ([getattr(each, name) for each in design.tested], 0) for name in ("term", "group", "reference")}
+    for name, (labels, axis) in axes.items():
+        codes, categories = pd.factorize(pd.Index(labels))
+        along_axis = codes.astype(np.int32)[np.indices(shape, sparse=True)[axis]]
+        columns[name] = pd.Categorical.from_codes(np.broadcast_to(along_axis, shape).ravel(), categories)
+    return pd.DataFrame(
+        columns | {name: np.broadcast_to(each, shape).astype(float).ravel() for name, each in numbers.items()}
+    )
