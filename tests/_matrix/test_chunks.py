@@ -168,7 +168,7 @@ def test_chunks_that_wait_in_a_queue_are_not_overwritten_by_later_reads(cells, t
 def test_ctrl_c_stops_the_threads_and_leaves_the_object_as_it_was(cells, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
     n_threads = threading.active_count()
-    monkeypatch.setattr("scdeconv._reference.summarise.fingerprint", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("scdeconv._reference.cells.fingerprint", lambda *_: signal.raise_signal(signal.SIGINT))
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
     with pytest.raises(KeyboardInterrupt):
         sd.tl.build_signature(cells, n_jobs=2)

@@ -7,9 +7,9 @@ from scipy import sparse
 import scdeconv as sd
 from scdeconv._matrix import select_matrix
 from scdeconv._reference import medians as _medians
+from scdeconv._reference.cells import summarise
 from scdeconv._reference.gene_choice import draw_cells
 from scdeconv._reference.groups import resolve_groups
-from scdeconv._reference.summarise import summarise
 
 
 def atlas(blocks, columns=("tissue", "cell_type")):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from scdeconv._reference.fingerprints import FINGERPRINTS, fingerprint, least
 from scdeconv._reference.groups import Groups, resolve_assays
 from scdeconv._slots import column
 
+#: The samples that a cross-validation makes of the cells that it holds out.
+HeldOut = Literal["mixtures", "natural", "pure", "tissues"]
 Proportions: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, float]
 #: How many times each cell is in each sample, as cells x samples; and the samples' annotation.
 Members: TypeAlias = tuple[sparse.csr_matrix, pd.DataFrame]

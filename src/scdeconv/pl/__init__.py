@@ -9,8 +9,7 @@ from scdeconv.pl._colors import without_repeats as without_repeats
 from scdeconv.pl._comparison import comparison
 from scdeconv.pl._comparison import is_interaction as is_interaction
 from scdeconv.pl._fractions import fractions
-from scdeconv.pl._labels import label_scores, lda
-from scdeconv.pl._signature import condition_curve, signature, sources
+from scdeconv.pl._signature import condition_curve, label_scores, lda, signature, sources
 from scdeconv.pl._spots import spots
 from scdeconv.pl._volcano import volcano
 

@@ -26,12 +26,8 @@ _MADE_BY = "sd.tl.evaluate or sd.tl.cross_validate"
 def agreement(result: Evaluation, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
     """Draw predicted against true fractions, with a point for each sample and type.
 
-    Parameters
-    ----------
-    result
-        From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
-    palette, ax
-        As for :func:`fractions`.
+    `result` is from :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`. `palette` and `ax` are as for
+    :func:`fractions`.
 
     Examples
     --------
@@ -55,14 +51,7 @@ def agreement(result: Evaluation, *, palette: Palette | None = None, ax: Axes | 
 def bland_altman(result: Evaluation, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
     """Draw each error against the size of the fraction, with the mean error and the 95% limits of agreement.
 
-    The lines pool the types. `result.by_type` has each type's own.
-
-    Parameters
-    ----------
-    result
-        From :func:`scdeconv.tl.evaluate` or :func:`scdeconv.tl.cross_validate`.
-    palette, ax
-        As for :func:`fractions`.
+    The lines pool the types. `result.by_type` has each type's own. The arguments are those of :func:`agreement`.
 
     Examples
     --------
@@ -99,12 +88,8 @@ def _caveat(result: Evaluation) -> str:
 def cross_tissue(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """Draw the error of each tissue's signature on each tissue's mixtures.
 
-    Parameters
-    ----------
-    result
-        From :func:`scdeconv.tl.cross_validate` with `design="tissues"`. Other designs fill only the diagonal.
-    ax
-        Where to draw. By default a new figure.
+    `result` is from :func:`scdeconv.tl.cross_validate` with `design="tissues"`. Other designs fill only the diagonal.
+    `ax` is as for :func:`fractions`.
 
     Examples
     --------

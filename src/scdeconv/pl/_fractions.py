@@ -95,9 +95,12 @@ def fractions(
     group_of, names = split(bulk, groupby)
     if kind == "stacked":
         if len(shares.dropna(how="all").isna().drop_duplicates()) > 1:
-            tissues = get.fit(bulk, key=key)["tissue"]
-            return _stack_by_tissue(ax, shares, colors, tissues, group_of, names, QUANTITIES[quantity])
-        return _stack(ax, shares, colors, group_of, names, QUANTITIES[quantity])
+            ax = _stack_by_tissue(ax, shares, colors, get.fit(bulk, key=key)["tissue"], group_of, names)
+            ax.set_xlabel(QUANTITIES[quantity])
+        else:
+            ax = _stack(ax, shares, colors, group_of, names)
+            ax.set_ylabel(QUANTITIES[quantity])
+        return ax
     if kind == "intervals":
         table = get.fractions(bulk, quantity=quantity, groups=groups, intervals=True, level=level, key=key)
         if table["lower"].isna().all(axis=None):
@@ -127,9 +130,7 @@ def _draw_intervals(ax: Axes, table: pd.DataFrame, position: float, color: str) 
     ax.scatter(table["estimate"], heights, color=color, zorder=3, **point_style(400 * len(table), alpha=1))
 
 
-def _stack(
-    ax: Axes | None, shares: pd.DataFrame, colors: dict[str, str], group_of: np.ndarray, names: list[str], label: str
-) -> Axes:
+def _stack(ax: Axes | None, shares: pd.DataFrame, colors: dict, group_of: np.ndarray, names: list[str]) -> Axes:
     """Draw an upright bar for each sample, group by group."""
     named = len(shares) <= MOST_NAMED
     shares = _pool_rare(shares.iloc[_order(shares, group_of, named)], MOST_IN_LEGEND - 1)
@@ -147,19 +148,13 @@ def _stack(
         ax.set(xticks=[], xlabel=f"{len(shares):,} samples")
     if names:
         name_groups(ax, np.bincount(group_of), names, upright=crowded)
-    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1), ylabel=label)
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1))
     add_legend(ax, dict(reversed(bands.items())))
     return ax
 
 
 def _stack_by_tissue(
-    ax: Axes | None,
-    shares: pd.DataFrame,
-    colors: dict[str, str],
-    tissue_of: pd.Series,
-    group_of: np.ndarray,
-    names: list[str],
-    label: str,
+    ax: Axes | None, shares: pd.DataFrame, colors: dict, tissue_of: pd.Series, group_of: np.ndarray, names: list[str]
 ) -> Axes:
     """Draw a block of level bars for each tissue, with a legend of its own types beside it."""
     tissues = list(tissue_of.unique())
@@ -196,7 +191,7 @@ def _stack_by_tissue(
     ax.tick_params(axis="y", which="both", length=0)
     ax.tick_params(axis="y", which="major", pad=72 * inches(name for name, _ in ticks) + 10)
     ax.spines["left"].set_visible(False)
-    ax.set(xlim=(0, 1), ylim=(len(tissues), 0), xlabel=label)
+    ax.set(xlim=(0, 1), ylim=(len(tissues), 0))
     return ax
 
 

@@ -1,27 +1,32 @@
-"""A signature: its markers, where its profiles came from, and the search for its genes."""
+"""A signature: its markers, the sources of its profiles, the search for its genes, and how its labels separate."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from scdeconv._deconvolve.shared import mark
 from scdeconv._genes import gene_symbols
 from scdeconv._messages import InputError, check_choice, listed
-from scdeconv._signature import components, for_tissue
+from scdeconv._reference.groups import encode
+from scdeconv._signature import components, for_tissue, stored_colors
 from scdeconv._study.samples import Level
 from scdeconv.datasets import SignatureSource, find_signature
-from scdeconv.pl._canvas import add_legend, axes, set_title
-from scdeconv.pl._colors import Palette, colors_of, type_colors
+from scdeconv.pl._canvas import INK, add_legend, add_swatches, axes, check_result, point_style, set_title
+from scdeconv.pl._colors import GREY, Palette, colors_of, type_colors
 from scdeconv.pl._grid import draw_heatmap, grid, write_in_cell
+from scdeconv.pl._rows import draw_box, type_rows
+from scdeconv.tl import Separability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS = 60
 _MOST_NUMBERED = 100
+_MEASURES = {"score": "Correlation with the best profile", "margin": "Lead over the next label"}
 
 
 def signature(
@@ -76,12 +81,7 @@ def signature(
 def sources(signature: SignatureSource, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
     """Draw which profiles are a tissue's own (filled), borrowed (outlined) or absent, and their numbers of cells.
 
-    Parameters
-    ----------
-    signature
-        A signature, an AnnData that holds one, a path, or a name from the catalogue.
-    palette, ax
-        As for :func:`fractions`.
+    The arguments are as for :func:`signature`.
 
     Examples
     --------
@@ -109,12 +109,7 @@ def sources(signature: SignatureSource, *, palette: Palette | None = None, ax: A
 def condition_curve(signature: SignatureSource, *, ax: Axes | None = None) -> Axes:
     """Draw the condition number against the number of genes, with a dot on each tissue's choice.
 
-    Parameters
-    ----------
-    signature
-        A signature that was built with `genes="anova"`, an AnnData that holds one, or a path.
-    ax
-        Where to draw. By default a new figure.
+    The arguments are as for :func:`signature`, and the signature must have been built with `genes="anova"`.
 
     Examples
     --------
@@ -142,4 +137,79 @@ def condition_curve(signature: SignatureSource, *, ax: Axes | None = None) -> Ax
         add_legend(ax, lines)
     else:
         set_title(ax, f"Least at {chosen['n_genes']:,} genes: {chosen['condition_number']:.3g}")
+    return ax
+
+
+def lda(result: Separability, *, palette: Palette | None = None, ax: Axes | None = None) -> Axes:
+    """Draw cells or sorted samples on the first two discriminant axes. Two types have one axis, and get box plots.
+
+    `result` is from :func:`scdeconv.tl.separability`. `palette` and `ax` are as for :func:`fractions`: give the
+    reference as `palette` to have its colours.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> cells = sd.datasets.pbmc()
+    >>> ax = sd.pl.lda(sd.tl.separability(cells, sd.tl.build_signature(cells)), palette=cells)
+    """
+    check_result(result, Separability, "sd.tl.separability")
+    labels, points = result.samples["label"], result.coordinates.to_numpy()
+    colors = type_colors(labels.cat.categories, palette=palette)
+    if points.shape[1] == 1:
+        ax, positions = type_rows(ax, list(colors))
+        for (label, color), (position,) in zip(colors.items(), positions, strict=True):
+            draw_box(ax, points[labels == label, 0], position, color)
+    else:
+        ax = axes(ax, 4.5, 4.2, legend=colors)
+        ax.scatter(points[:, 0], points[:, 1], c=[colors[label] for label in labels], **point_style(len(points)))
+        ax.set_ylabel("LD2")
+        add_swatches(ax, colors)
+    ax.set_xlabel("LD1")
+    set_title(ax, f"Held-out accuracy {result.accuracy:.0%}")
+    return ax
+
+
+def label_scores(
+    adata: AnnData,
+    *,
+    measure: Literal["score", "margin"] = "score",
+    key: str = "cell_type",
+    palette: Palette | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the scores of each label's cells, and of the unassigned ones, with a dashed line at `min_score`.
+
+    Parameters
+    ----------
+    adata
+        Cells that :func:`scdeconv.tl.label_cells` has labelled.
+    measure
+        The best correlation, or its lead over the next label.
+    key
+        The `key_added` of the labelling.
+    palette, ax
+        As for :func:`fractions`. The default colours are scanpy's for these labels.
+
+    Examples
+    --------
+    >>> import scdeconv as sd
+    >>> cells = sd.datasets.pbmc()
+    >>> sd.tl.label_cells(cells, sd.tl.build_signature(cells), key_added="label")
+    >>> ax = sd.pl.label_scores(cells, key="label")
+    """
+    check_choice("measure", measure, _MEASURES)
+    if key not in adata.obs or f"{key}_{measure}" not in adata.obs:
+        raise InputError(f"obs has no column '{key}_{measure}'. Run sd.tl.label_cells first, or set key=.")
+    codes, labels = encode(adata.obs[key])
+    known = stored_colors(adata, f"{key}_previous") | stored_colors(adata, key)
+    scores, colors = adata.obs[f"{key}_{measure}"].to_numpy(), type_colors(labels, known, palette)
+    rows = [(label, color, scores[codes == code]) for code, (label, color) in enumerate(colors.items())]
+    rows = [row for row in (*rows, ("unassigned", GREY, scores[codes < 0])) if len(row[2])]
+
+    ax, positions = type_rows(ax, [f"{label} ({len(values):,})" for label, _, values in rows])
+    for (_, color, values), (position,) in zip(rows, positions, strict=True):
+        draw_box(ax, values, position, color)
+    if measure == "score" and "min_score" in adata.uns.get(key, {}):
+        ax.axvline(adata.uns[key]["min_score"], color=INK, linewidth=0.8, linestyle="--")
+    ax.set_xlabel(_MEASURES[measure])
     return ax

@@ -9,8 +9,8 @@ from anndata import AnnData
 from scdeconv._matrix import select_matrix
 from scdeconv._measurement import Scale
 from scdeconv._messages import logger
+from scdeconv._reference.cells import summarise
 from scdeconv._reference.groups import resolve_groups
-from scdeconv._reference.summarise import summarise
 from scdeconv._signature import assemble
 from scdeconv.io import as_reference
 

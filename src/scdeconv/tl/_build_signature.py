@@ -9,18 +9,28 @@ import pandas as pd
 from anndata import AnnData
 
 from scdeconv import _slots, datasets
-from scdeconv._genes import GeneMap
+from scdeconv._genes import GeneMap, gene_symbols, looks_like_probes
 from scdeconv._matrix import select_matrix
-from scdeconv._measurement import Scale
-from scdeconv._messages import InputError, check_choice, logger
-from scdeconv._reference.background import Background, allowed_genes, background_labels, high_in_samples
-from scdeconv._reference.build import annotate, keep_types, log_signature, make_signature
-from scdeconv._reference.cells import from_cells, is_aggregated, read_aggregated
-from scdeconv._reference.gene_choice import choose_genes, draw_cells, find_listed
+from scdeconv._measurement import Scale, to_linear
+from scdeconv._measurement.references import look_like_nuclei
+from scdeconv._messages import InputError, check_choice, listed, logger, warn
+from scdeconv._priors import Priors
+from scdeconv._reference.cells import from_cells, is_aggregated, read_aggregated, summarise
+from scdeconv._reference.draft import Draft, profile_names
+from scdeconv._reference.gene_choice import (
+    Background,
+    allowed_genes,
+    background_labels,
+    best_probes,
+    choose_genes,
+    draw_cells,
+    find_listed,
+    high_in_samples,
+)
 from scdeconv._reference.groups import as_labels, as_mask, resolve_groups
+from scdeconv._reference.poor_labels import find_poor_profiles, inseparable_pairs
 from scdeconv._reference.samples import Kind, from_samples, resolve_kind
-from scdeconv._reference.summarise import summarise
-from scdeconv._signature import is_signature, stored_colors
+from scdeconv._signature import CHOSEN, STANDARD_ERROR, STATES, assemble, is_signature, set_states, stored_colors
 from scdeconv.io import as_reference, as_samples
 
 Preset = Literal["tissue_immucc", "refges"]
@@ -160,12 +170,12 @@ def build_signature(
             replicates = draw_cells(matrix, groups, summary, n_jobs) if strategy == "anova" else []
             draft = from_cells(summary, statistic or "mean", replicates)
 
-    comparable = annotate(draft, gene_map)
-    kept = keep_types(draft, labels, comparable, screen=not preset and not cell_types)
+    comparable = _annotate(draft, gene_map)
+    kept = _keep_types(draft, labels, comparable, screen=not preset and not cell_types)
     tissues = draft.rows_by_tissue(kept)
     allowed = allowed_genes(draft, list(tissues), labels, samples, own=background_from == "own")
     chosen = choose_genes(draft, list(tissues.values()), allowed, supplied or strategy, n_markers, comparable)
-    signature = make_signature(draft, chosen, supplied, gene_map)
+    signature = _make_signature(draft, chosen, supplied, gene_map)
 
     params: dict[str, Any] = {"groupby": groupby, "statistic": draft.statistic, "genes": strategy}
     params |= {"min_cells": min_cells, "preset": preset, "state_key": state_key}
@@ -176,7 +186,7 @@ def build_signature(
         signature.uns["missing_genes"] = np.array(missing, dtype=str)
     if colors := stored_colors(adata, groupby):
         signature.obs["color"] = pd.Categorical([colors[label] for label in signature.obs["cell_type"]])
-    log_signature(signature)
+    _log_signature(signature)
     if not adata.is_view and mask_obs is None:
         _store(adata, signature)
     return signature
@@ -196,3 +206,88 @@ def _published_genes() -> list[str]:
         return datasets.tissue_immucc_genes()
     except InputError as error:
         raise InputError(f"{error} Or give the preset your own genes=, such as a list or 'markers'.") from error
+
+
+def _annotate(draft: Draft, gene_map: GeneMap | None) -> np.ndarray:
+    """Add each profile's lineage and whether it is of nuclei. Mask the genes that protocols measure alike."""
+    symbols, priors, obs = gene_symbols(draft.var, gene_map), Priors(), draft.obs
+    obs["lineage"] = priors.name_lineages(draft.mean, symbols, roles := priors.roles(symbols))
+    said = obs.get("nuclei", np.zeros(len(draft.mean)))
+    obs["nuclei"] = said > 0
+    for source in set(obs["source"][said == 0]):
+        rows = (obs["source"] == source) & (said == 0)
+        obs["nuclei"][rows] = look_like_nuclei(draft.mean[rows], symbols, draft.uns["platform"])
+    return roles.comparable
+
+
+def _keep_types(draft: Draft, background: list[str], comparable: np.ndarray, *, screen: bool) -> np.ndarray:
+    """Mask the profiles that are not background. `screen` leaves out the labels of poor cells too."""
+    kept, names = ~np.isin(draft.obs["cell_type"], background), profile_names(draft.obs)
+    if not kept.any():
+        raise InputError("background= names every type. Leave out of it the types that the signature is for.")
+    if (empty := ~draft.mean.any(axis=1)).any():
+        raise InputError(f"The cells of {listed(names[empty])} have no counts. Set cell_types= to the rest.")
+    of_umis = draft.uns["input"]["kind"] == "cells" and draft.uns["platform"] == "umi"
+    if screen and of_umis and (poor := kept & find_poor_profiles(draft, comparable)).any():
+        warn(
+            f"Left out {listed(names[poor], 20)}: shallow cells with no genes of their own, which are a mixture of "
+            "other types, as damaged cells and empty droplets are. cell_types= can keep them."
+        )
+        return kept & ~poor
+    return kept
+
+
+def _make_signature(draft: Draft, chosen: np.ndarray, order: list[str], gene_map: GeneMap | None) -> AnnData:
+    """Cut the draft down to the profiles and genes in the mask `chosen`, with the genes in any given `order`."""
+    rows, genes = np.flatnonzero(chosen.any(axis=1)), np.flatnonzero(chosen.any(axis=0))
+    if order:
+        genes = genes[np.argsort(pd.Index(order).get_indexer(draft.var.index[genes]), kind="stable")]
+    var, of_samples = draft.var.iloc[genes].copy(), draft.uns["input"]["kind"] == "samples"
+    if of_samples and gene_map is not None and looks_like_probes(var):
+        genes, var = best_probes(draft, genes, gene_map)
+    obs = pd.DataFrame({name: column[rows] for name, column in draft.obs.items()})
+    signature = assemble(draft.values[rows].take(genes, axis=1), obs, var, scale=draft.uns["scale"])
+    signature.uns |= draft.uns | {"inseparable": _inseparable(draft, chosen)}
+    signature.uns["input"]["n_genes"] = len(draft.var)
+    if of_samples or draft.statistic == "mean":
+        signature.layers[STANDARD_ERROR] = draft.errors[rows].take(genes, axis=1).astype(np.float32)
+    if not (chosen := chosen[rows].take(genes, axis=1)).all():
+        signature.layers[CHOSEN] = chosen
+    if states := [(row, state) for row in rows for state in draft.states[row]]:
+        labels = [(draft.obs["tissue"][row], draft.obs["cell_type"][row], *state[:4]) for row, state in states]
+        table = pd.DataFrame(labels, columns=["tissue", "cell_type", "state", "n_cells", "total", "rna_content"])
+        values, errors = np.array([(state.values[genes], state.errors[genes]) for _, state in states]).swapaxes(0, 1)
+        set_states(signature, table, values, errors)
+    return signature
+
+
+def _inseparable(draft: Draft, chosen: np.ndarray) -> pd.DataFrame:
+    pairs = []
+    for tissue, rows in draft.rows_by_tissue(np.asarray(chosen.any(axis=1))).items():
+        labels, genes = draft.obs["cell_type"][rows], chosen[rows[0]]
+        values, errors = (table[rows].compress(genes, axis=1) for table in (draft.values, draft.errors))
+        found = inseparable_pairs(to_linear(values, draft.uns["scale"]), errors)
+        pairs += [(tissue, labels[first], labels[second]) for first, second in found]
+    columns = zip(("tissue", "first", "second"), np.array(pairs, dtype=object).reshape(-1, 3).T, strict=True)
+    return pd.DataFrame({name: pd.Categorical(names) for name, names in columns}, np.arange(len(pairs)).astype(str))
+
+
+def _log_signature(signature: AnnData) -> None:
+    """Say what was built, and what cannot be told apart."""
+    obs, params = signature.obs, signature.uns["params"]
+    n_types, n_tissues = (len(obs[name].cat.categories) for name in ("cell_type", "tissue"))
+    tissues = f" in {n_tissues} tissues" if n_tissues > 1 else ""
+    states = f" with {len(signature.uns[STATES]):,} states" if STATES in signature.uns else ""
+    nuclei = " It is made of nuclei." if obs["nuclei"].to_numpy().all() else ""
+    logger.info(
+        f"Signature: the {params['statistic']} of {n_types} types{states}{tissues}, "
+        f"{signature.n_vars:,} genes ({params['genes']}).{nuclei}"
+    )
+    values = signature.X if CHOSEN not in signature.layers else signature.X * signature.layers[CHOSEN]
+    if n_empty := int((~values.any(axis=0)).sum()):
+        logger.info(f"{n_empty:,} of those genes have a {params['statistic']} of 0 in every type.")
+    if len(pairs := signature.uns["inseparable"]):
+        names = [f"{first} | {second}" for _, first, second in pairs.to_numpy()]
+        logger.info(
+            f"Too alike to tell apart: {listed(dict.fromkeys(names))}. Sum them with groups= of sd.get.fractions."
+        )

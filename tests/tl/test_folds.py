@@ -4,7 +4,7 @@ import pytest
 
 import scdeconv as sd
 from scdeconv._reference.groups import resolve_groups
-from scdeconv._validation.folds import assign_folds
+from scdeconv.tl._cross_validate import assign_folds
 
 
 @pytest.mark.parametrize("name", ["donor", "patient", "Subject_ID"])
