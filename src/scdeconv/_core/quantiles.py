@@ -5,13 +5,9 @@ import numpy as np
 
 def reference_quantiles(values: np.ndarray) -> np.ndarray:
     """Average the sorted values of arrays x genes. An array with gaps is stretched to full length first."""
-    n_genes = values.shape[1]
-    total, n_arrays = np.zeros(n_genes), 0
-    for array in values:
-        if len(present := np.sort(array[~np.isnan(array)])):
-            total += _resample(present, n_genes)
-            n_arrays += 1
-    return total / n_arrays
+    n_genes, arrays = values.shape[1], [array for array in values if not np.isnan(array).all()]
+    stretched = (_resample(np.sort(array[~np.isnan(array)]), n_genes) for array in arrays)
+    return sum(stretched, np.zeros(n_genes)) / len(arrays)
 
 
 def map_to_quantiles(samples: np.ndarray, quantiles: np.ndarray) -> np.ndarray:

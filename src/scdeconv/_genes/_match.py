@@ -154,14 +154,11 @@ def _explain(best: _Pairing, tried: list[_Pairing], *, transcripts: bool) -> str
         remedy = "Array probes need their platform table (GEO's GPL or annot file): pass it as gene_map=."
     elif "number" in kinds:
         remedy = "Row numbers name no genes: put the names in var_names. For numbered probes, pass gene_map=."
-    return (
-        f"{problem}. The reference has {len(reference.given):,}, such as {_examples(reference)}; "
-        f"the data have {len(bulk.given):,}, such as {_examples(bulk)}. {remedy}"
-    )
+    return f"{problem}. The reference has {_examples(reference)}; the data have {_examples(bulk)}. {remedy}"
 
 
 def _examples(names: Names) -> str:
-    return listed([name for name in names.given.to_pylist() if name][:4])
+    return f"{len(names.given):,}, such as {listed([name for name in names.given.to_pylist() if name][:4])}"
 
 
 def collapse(values: np.ndarray, positions: np.ndarray, n_genes: int, how: Literal["sum", "max"]) -> np.ndarray:

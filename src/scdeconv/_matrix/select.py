@@ -9,8 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scdeconv._genes import rna_features
-from scdeconv._matrix.chunks import Matrix
-from scdeconv._matrix.decoding import Decoder, count_units, recover_counts
+from scdeconv._matrix.chunks import Decoder, Matrix, count_units, recover_counts
 from scdeconv._matrix.files import open_reference
 from scdeconv._matrix.storage import open_reader
 from scdeconv._measurement import (

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from scdeconv._matrix import Matrix
-from scdeconv._matrix.decoding import pick_columns
+from scdeconv._matrix.chunks import pick_columns
 
 _BINS_IN_ALL = 8_000_000
 _FEWEST_BINS, _MOST_BINS = 8, 2048

@@ -14,7 +14,7 @@ from scipy import sparse
 from scdeconv._genes import GeneMap, GeneMatch, collapse, match_genes
 from scdeconv._grouping import group_of
 from scdeconv._matrix import Matrix, buffers, select_matrix
-from scdeconv._matrix.decoding import as_float_csr, pick_columns, with_data
+from scdeconv._matrix.chunks import as_float_csr, pick_columns, with_data
 from scdeconv._measurement import Scale, to_linear
 from scdeconv._messages import InputError, check_choice, listed, logger, warn
 from scdeconv._model.markers import Contrasts
