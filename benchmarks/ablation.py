@@ -37,8 +37,7 @@ WITHOUT = {
     "The prior among siblings": changed(sibling_concentration=0.1),
     "An array's floor": changed(array_floor=0),
     "Foreign RNA": changed(foreign=False),
-    "A tumour's claim on unexplained RNA": changed(usually_explained=1e-3),
-    "A tumour's claim on its normal lineage": changed(normal_to_tumour=0),
+    "Telling platforms apart": {"platform": "other"},
 }
 #: Each is drawn from a third to three times its default, or between these ends.
 SCALED = "floor type_weight sibling_weight gate_weight discount concentration sibling_concentration unseen_state"

@@ -197,6 +197,12 @@ def test_usual_shares_part_siblings_that_no_gene_parts(tpm):
     assert total[0] == pytest.approx(TRUTH["B"].mean(), abs=0.03)
 
 
+def test_the_prior_yields_in_a_sorted_sample():
+    table = sim.tpm(pd.DataFrame({"CD8 T": 1.0}, index=TRUTH.index))
+    unyielding = fractions(table, parameters=sd.Parameters(sorted_rest=1e-9))
+    assert 1 - fractions(table)["CD8 T"].mean() < min(0.05, 0.8 * (1 - unyielding["CD8 T"].mean()))
+
+
 def test_naive_cd8_t_cells_are_cd8_though_the_reference_has_none():
     truth = TRUTH.rename(columns={"CD8 T": "Naive CD8 T"})
     assert abs((fractions(sim.tpm(truth))["CD8 T"] - TRUTH["CD8 T"]).mean()) < 0.07

@@ -18,22 +18,25 @@ def mixture(design, samples, row, weights):
 
 
 def noise(design, samples, row, weights, variance, parameters):
-    """Return n, v and A for each gene, and the pull."""
+    """Return n, v and A for each gene, the pull, and h for each weight."""
     fitted, _ = mixture(design, samples, row, weights)
     counting = (weights @ design.profiles) * samples.one_count[row] * samples.count_scale / fitted**2
     total = variance + (weights**2 @ design.variance) / fitted**2 + counting
     weight = design.gene_weight * total / (total + (design.gene_weight - 1) * counting)
-    return counting, total, weight, min(1, variance / parameters.usual_variance)
+    rest = 1 - np.bincount(design.prior.group, weights)[design.prior.group] / weights.sum()
+    hold = np.minimum(1, rest / parameters.sorted_rest + 0.1)
+    return counting, total, weight, min(1, variance / parameters.usual_variance), hold
 
 
 def loss(design, samples, row, weights, held, parameters):
-    (fitted, observed), (counting, variance, gene_weight, pull) = mixture(design, samples, row, weights), held
+    fitted, observed = mixture(design, samples, row, weights)
+    counting, variance, gene_weight, pull, hold = held
     skew, dof, prior = parameters.skew, parameters.degrees_of_freedom, design.prior
     residual = np.log(observed / fitted) + (1 - 3 * skew) * counting / 2
     error = np.expm1(skew * residual) / skew if skew else residual
     misfit = np.nansum(gene_weight * (dof + 1) / 2 * np.log1p(error**2 / (dof * variance)))
     groups = np.bincount(prior.group, weights)
-    tree = prior.within @ np.log(weights / groups[prior.group]) + prior.between @ np.log(groups / groups.sum())
+    tree = (hold * prior.within) @ np.log(weights / groups[prior.group]) + prior.between @ np.log(groups / groups.sum())
     return misfit - pull * (tree - prior.penalty @ weights)
 
 

@@ -9,11 +9,12 @@ For a sample y, profiles P with variances V, gene weights a, and weights w > 0 w
     error      e_g = (exp(skew r_g) - 1) / skew
     variance   v_g = sigma^2 + sum_j w_j^2 V_jg / mu_g^2 + n_g
     weight     A_g = a_g v_g / (v_g + (a_g - 1) n_g)                     as a_g speaks of all but counting noise
+    hold       h_j = min(1, (1 - W_group(j) / sum w) / sorted_rest + 0.1)      which is small in a sorted sample
 
     loss = sum_g A_g (dof + 1) / 2 log(1 + e_g^2 / (dof v_g))
-           - pull (sum_j within_j log(w_j / W_group(j)) + sum_k between_k log(W_k / sum w) - sum_j penalty_j w_j)
+           - pull (sum_j h_j within_j log(w_j / W_group(j)) + sum_k between_k log(W_k / sum w) - sum_j penalty_j w_j)
 
-The noise (n, v, A, sigma and pull) is re-estimated as the fit goes, and held fixed in each step. So the answer
+The noise (n, v, A, sigma, h and pull) is re-estimated as the fit goes, and held fixed in each step. So the answer
 minimises the loss under its own noise. pull = min(1, sigma^2 / usual variance) lets the prior vanish as a fit
 becomes exact.
 """
@@ -50,8 +51,14 @@ def fit(design: Design, samples: Samples, parameters: Parameters, tolerance: flo
     expected = prior.within * (prior.between / within)[prior.group]
     weights = np.tile((1 / n_rows + expected / expected.sum()) / 2, (n_samples, 1))
     found = Fit(weights, np.ones(n_samples), np.zeros((n_samples, n_rows, n_rows)), np.zeros(n_samples, dtype=bool))
-    tree = prior.within, prior.group, within - prior.between, prior.penalty
-    constants = parameters.skew, parameters.degrees_of_freedom, parameters.usual_variance, prior.between.sum()
+    tree = prior.within, prior.group, within, prior.between, prior.penalty
+    constants = (
+        parameters.skew,
+        parameters.degrees_of_freedom,
+        parameters.usual_variance,
+        parameters.sorted_rest,
+        prior.between.sum(),
+    )
 
     def descend(genes: np.ndarray | slice, tolerance: float) -> None:
         by_gene = [table[..., genes] for table in (*design[:3], samples.values, samples.count_scale)]
@@ -100,11 +107,13 @@ def _fit(
     one_counts: np.ndarray,
     within: np.ndarray,
     group: np.ndarray,
-    group_excess: np.ndarray,
+    group_within: np.ndarray,
+    between: np.ndarray,
     penalty: np.ndarray,
     skew: float,
     dof: float,
     usual_variance: float,
+    sorted_rest: float,
     total_between: float,
     tolerance: float,
     weights: np.ndarray,
@@ -121,7 +130,7 @@ def _fit(
     group_mass: np.ndarray,
     system: np.ndarray,
 ) -> None:
-    """`group_excess` is what each group's pseudo-counts within it come to, beyond its own among the groups."""
+    """`group_within` is what the pseudo-counts within each group come to."""
     n, n_genes = len(within), len(gene_weight)
     for s in range(len(samples)):
         x, sample, gram, variance, pace = weights[s], samples[s], information[s], variances[s], 1.0
@@ -162,11 +171,12 @@ def _fit(
                     at_last_gram[k] = x[k]
             pull = min(1.0, variance / usual_variance)
             for i in range(n):
-                excess = pull * group_excess[group[i]] / group_mass[group[i]]
+                hold = min(1.0, (1 - group_mass[group[i]] / mass) / sorted_rest + 0.1)
+                excess = pull * (hold * group_within[group[i]] - between[group[i]]) / group_mass[group[i]]
                 for j in range(i + 1):
                     system[i, j] = gram[i, j] - excess / group_mass[group[i]] * (group[j] == group[i])
-                step[i] += pull * (within[i] / x[i] - total_between / mass - penalty[i]) - excess
-                system[i, i] += (pull * within[i] / x[i] + max(-step[i], 0.0)) / x[i]
+                step[i] += pull * (hold * within[i] / x[i] - total_between / mass - penalty[i]) - excess
+                system[i, i] += (pull * hold * within[i] / x[i] + max(-step[i], 0.0)) / x[i]
             factorise(system)
             substitute(system, step)
 

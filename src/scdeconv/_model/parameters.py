@@ -5,7 +5,16 @@ from math import isfinite
 
 from scdeconv._messages import InputError
 
-_POSITIVE = ("floor", "own_floor", "n_genes", "degrees_of_freedom", "cd4_to_cd8", "information", "usually_explained")
+_POSITIVE = (
+    "floor",
+    "own_floor",
+    "n_genes",
+    "degrees_of_freedom",
+    "cd4_to_cd8",
+    "information",
+    "sorted_rest",
+    "usually_explained",
+)
 _POSITIVE_KINDS = ("concentration", "usual_variance", "own_variance", "offset")
 
 
@@ -35,7 +44,7 @@ class Parameters:
     #: The weight of each type's contrast to the median type, against 1 for the range over all types.
     type_weight: float = 0.3
     #: The same for its contrast to the next highest type, which tells siblings apart.
-    sibling_weight: float = 0.1
+    sibling_weight: float = 0.115
     #: The added weight of each CD4 and CD8 gene. Other differences between kinds of T cell are states.
     gate_weight: float = 0.006
     #: Counts taken off a profile where it stands out, since genes are chosen where chance ran high.
@@ -54,6 +63,8 @@ class Parameters:
     sibling_concentration: float = 8.0
     #: The same where a reference states its states' usual shares, which are a better guess than even ones.
     stated_concentration: float = 10.0
+    #: A sample with less than this outside one lineage was probably sorted, so the prior within that lineage fades.
+    sorted_rest: float = 0.25
     #: Most people have about two CD4 T cells for each CD8 one.
     cd4_to_cd8: float = 2.0
     #: A label with fewer cells than about this yields to a like one with more.
