@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from scdeconv.cli._demo import demo_data
 
 import scdeconv as sd
-from scdeconv.cli._demo import demo_data
 
 cells, mixtures = demo_data()
 mixtures.obs_names = [str(number + 1) for number in range(mixtures.n_obs)]

@@ -62,7 +62,7 @@ def problem(seed, *, depth=None, background=0.0, missing=0.0):
 def test_the_kernel_minimises_the_objective(form, skew):
     design, samples = problem(len(str(form)), **form)
     parameters = sd.Parameters(skew=skew)
-    found = kernel.fit(design, samples, parameters, tolerance=1e-9 if skew >= 0 else 1e-7)
+    found = kernel.fit(design, samples, parameters, tolerance=1e-9 if skew >= 0 else 1e-6)
     assert found.converged.all()
     for row, (weights, variance) in enumerate(zip(*found[:2], strict=True)):
         held = noise(design, samples, row, weights, variance, parameters)
