@@ -1,15 +1,19 @@
 """Draw the README's picture from the demo: python docs/draw_overview.py."""
 
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
+import anndata
 from matplotlib.figure import Figure
-from scdeconv.cli._demo import demo_data
 
 import scdeconv as sd
 
-cells, mixtures = demo_data()
+with tempfile.TemporaryDirectory() as folder:
+    subprocess.run([sys.executable, "-m", "scdeconv", "demo", "--out", folder], check=True)
+    mixtures = anndata.read_h5ad(Path(folder, "result.h5ad"))
 mixtures.obs_names = [str(number + 1) for number in range(mixtures.n_obs)]
-sd.tl.deconvolve(mixtures, sd.tl.build_signature(cells))
 
 figure = Figure(figsize=(9, 3.2), layout="constrained")
 left, right = figure.subplots(1, 2, width_ratios=(4, 3))

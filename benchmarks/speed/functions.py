@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from statsmodels.duration.hazard_regression import PHReg
 
 import scdeconv as sd
 from benchmarks.cases import DATA
@@ -245,6 +246,11 @@ CASES = {
         "`ttest_rel`",
         partial(stats.ttest_rel, w.table[::2], w.table[1::2]),
     ),
+    "tl.survival": lambda w: Case(
+        partial(sd.tl.survival, w.bulk, "days", "died"),
+        "statsmodels' `PHReg` for each type",
+        lambda: [PHReg(w.bulk.obs["days"], np.log2(w.table[[name]]), w.bulk.obs["died"]).fit() for name in w.table],
+    ),
     "tl.compare_expression": _compare_expression,
     "get.fractions": lambda w: Case(partial(sd.get.fractions, w.bulk), "`DataFrame.copy`", w.table.copy),
     "get.fit": lambda w: Case(partial(sd.get.fit, w.bulk), "`DataFrame.copy`", w.bulk.obsm["fractions_fit"].copy),
@@ -284,6 +290,7 @@ CASES = {
         "`rdata`'s parser",
         partial(_parse_r, DATA / "published/catalogue/BRCA_refPhi.RDS"),
     ),
+    "datasets.download": _published(partial(sd.datasets.download, "human/refges"), "Pre.reference.csv"),
     "datasets.refges": _published(sd.datasets.refges, "Pre.reference.csv"),
     "datasets.seq_immucc": _published(sd.datasets.seq_immucc, "SignatureMatrix.*"),
     "datasets.seq_immucc_genes": _published(sd.datasets.seq_immucc_genes, "SignatureMatrix.*"),
@@ -303,6 +310,7 @@ CASES = {
     "pl.covariate": _plot(sd.pl.covariate, lambda w: w.bulk, x="age"),
     "pl.heatmap": _plot(sd.pl.heatmap, lambda w: w.bulk),
     "pl.paired": _plot(sd.pl.paired, lambda w: w.bulk, groupby="group"),
+    "pl.survival": _plot(sd.pl.survival, lambda w: w.bulk, time_key="days", event_key="died"),
     "pl.volcano": _plot(sd.pl.volcano, lambda w: sd.tl.compare_expression(w.cohort, "group")),
     "pl.spots": _plot(sd.pl.spots, lambda w: w.slide),
     "pl.cross_tissue": _plot(sd.pl.cross_tissue, _across_tissues),

@@ -69,6 +69,7 @@ def samples(n_samples, path=BLOOD):
     values = source.X[rng.integers(source.n_obs, size=n_samples)]
     values *= 1 + 0.2 * rng.random(values.shape, dtype=np.float32)
     design = {"group": np.resize(["a", "b"], n_samples), "donor": (np.arange(n_samples) // 2).astype(str)}
+    design |= {"days": rng.integers(1, 3000, n_samples), "died": np.arange(n_samples) % 10 > 0}
     obs = pd.DataFrame(design | {"age": rng.uniform(20, 80, n_samples)}, [f"sample{i}" for i in range(n_samples)])
     return AnnData(values, obs, source.var.copy())
 

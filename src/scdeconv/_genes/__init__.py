@@ -13,22 +13,3 @@ from scdeconv._genes._names import (
     portable_names,
     rna_features,
 )
-
-__all__ = [
-    "ID_COLUMNS",
-    "GeneMap",
-    "GeneMatch",
-    "as_text",
-    "collapse",
-    "damaged_names",
-    "gene_lengths",
-    "gene_likeness",
-    "gene_loci",
-    "gene_symbols",
-    "looks_like_probes",
-    "match_genes",
-    "plain_header",
-    "portable_names",
-    "read_gene_map",
-    "rna_features",
-]

@@ -13,29 +13,3 @@ from scdeconv._measurement.scale import (
 )
 from scdeconv._measurement.table import BulkReader, Measurement, Platform, Unit, is_array, measure, sums_platform
 from scdeconv._measurement.thresholds import LARGEST_LOG, MANY_READS, ROWS_INSPECTED, WHOLE_TRANSCRIPTOME
-
-__all__ = [
-    "LARGEST_LOG",
-    "MANY_READS",
-    "ROWS_INSPECTED",
-    "WHOLE_TRANSCRIPTOME",
-    "BulkReader",
-    "Measurement",
-    "Platform",
-    "Scale",
-    "Unit",
-    "are_counts",
-    "are_means_per_cell",
-    "cells_keep_depth",
-    "cells_platform",
-    "check_rows",
-    "count_step",
-    "from_linear",
-    "is_array",
-    "is_whole",
-    "measure",
-    "resolve_scale",
-    "spread_rows",
-    "sums_platform",
-    "to_linear",
-]
