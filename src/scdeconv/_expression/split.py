@@ -43,18 +43,16 @@ def split_samples(
     values, sums = mixtures.per_million(rows)
     incomplete, gaps = fill_gaps(values)
     states, means = mixtures.states(rows, members), values.mean(axis=0)
-    levels, counts = _state_levels(values, states), np.maximum(one_count(values, means), _FINEST_COUNT)[:, None]
-    guides = guide_genes(means, _GUIDE_GENES)
-    ratios = _log_ratios(values[:, guides], states.shares.astype(np.float32) @ levels[:, guides])
-    most = min(_MOST_PATTERNS, len(rows) // _SAMPLES_PER_PATTERN, len(guides) // _GENES_PER_PATTERN)
-    patterns = strong_patterns((ratios - ratios.mean(axis=0)) / ratios.std(axis=0).clip(0.05), len(rows) - 1, most)
+    levels, guides = _state_levels(values, states), guide_genes(means, _GUIDE_GENES)
+    patterns = _shared_patterns(values[:, guides], states.shares.astype(np.float32) @ levels[:, guides])
+    count = np.maximum(one_count(values, means), _FINEST_COUNT)[:, None]
 
     parts, by_gene = np.empty((n_types, in_group.shape[0], n_genes), np.float32), np.empty((2, n_types, n_genes))
     in_own_unit = (in_group * (sums / 1e6)).astype(np.float32).tocsr()
 
     def split_block(genes: slice) -> None:
         own, by_gene[:, :, genes] = _split_genes(
-            values[:, genes], levels[:, genes], states, patterns, counts, with_noise
+            values[:, genes], levels[:, genes], states, patterns, count, with_noise
         )
         measured, here = np.ones(own.shape[1:], np.float32), (genes.start <= incomplete) & (incomplete < genes.stop)
         if here.any():
@@ -79,6 +77,14 @@ def _state_levels(values: np.ndarray, states: States) -> np.ndarray:
     return (levels[type_of] * (0.1 + 0.9 * np.where(ratios >= 0, ratios, 1))).astype(np.float32)
 
 
+def _shared_patterns(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Return orthonormal samples x the patterns in which many genes depart from what was expected."""
+    ratios, (n_samples, n_genes) = _log_ratios(values, expected), values.shape
+    most = min(_MOST_PATTERNS, n_samples // _SAMPLES_PER_PATTERN, n_genes // _GENES_PER_PATTERN)
+    standardised = (ratios - ratios.mean(axis=0)) / ratios.std(axis=0).clip(0.05)
+    return strong_patterns(standardised, n_samples - 1, most).astype(np.float32)
+
+
 def _split_genes(
     values: np.ndarray, levels: np.ndarray, states: States, patterns: np.ndarray, count: np.ndarray, with_noise: bool
 ) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -91,7 +97,7 @@ def _split_genes(
     is_malignant = states.types.is_malignant[:, None]
     values, before, expected = np.ascontiguousarray(values), parts[:, some].copy(), parts.sum(axis=0)
 
-    fitted = _follow_patterns(values, expected, patterns.astype(np.float32))
+    fitted = _follow_patterns(values, expected, patterns)
     in_patterns = _scaled_to(
         np.where(is_malignant, _TUMOUR_IN_PATTERNS, 1), before, np.log((fitted + 1) / (expected + 1)).var(axis=0)
     )
