@@ -337,8 +337,8 @@ def test_gene_lists_name_genes_and_not_prefixes():
 def test_a_result_records_its_constants_and_version(tpm):
     record = run(tpm, parameters=sd.Parameters(n_genes=300)).uns["fractions"]
     assert sd.Parameters(**record["parameters"]) == sd.Parameters(n_genes=300)
-    assert record["constants"]["thresholds"]["OTHER_PLATFORM"] < record["scatter"]
-    assert record["constants"]["design"]["FEW_GENES"] == 30
+    assert record["constants"]["value"]["thresholds.OTHER_PLATFORM"] < record["scatter"]
+    assert record["constants"]["value"]["design.FEW_GENES"] == 30
     priors = sd.Priors(lineages=sd.Priors().lineages.assign(sd=0.5))
     stored = sd.Priors(**run(tpm, priors=priors).uns["fractions"]["priors"])
     pd.testing.assert_frame_equal(stored.lineages, priors.lineages)

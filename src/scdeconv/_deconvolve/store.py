@@ -195,7 +195,7 @@ def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
     return tables[0].measurement._asdict() | {
         "method": options.method,
         "parameters": asdict(options.parameters),
-        "constants": {name.partition(".")[2]: _constants_of(name) for name in _MODULES_WITH_CONSTANTS.split()},
+        "constants": _fixed_constants(),
         "priors": {"lineages": options.priors.lineages.copy(), "genes": options.priors.genes.copy()},
         "has_lengths": bool(np.isfinite(shared.types.var["bulk_length"].to_numpy()).mean() > 0.5),
         "quantile_map": options.quantile_map,
@@ -211,10 +211,15 @@ def _record(tables: list[Table], answers: list[Answer]) -> dict[str, Any]:
     }
 
 
-def _constants_of(module: str) -> dict[str, float]:
-    """Return the numbers that are no `Parameters`. Reading them off their module leaves none out."""
-    names = vars(import_module(f"scdeconv.{module}"))
-    return {name.strip("_"): value for name, value in names.items() if name.isupper() and type(value) in (int, float)}
+def _fixed_constants() -> pd.DataFrame:
+    """Return the numbers that are no `Parameters`. Reading them off their modules leaves none out."""
+    numbers = {
+        f"{module.partition('.')[2]}.{name.strip('_')}": float(value)
+        for module in _MODULES_WITH_CONSTANTS.split()
+        for name, value in vars(import_module(f"scdeconv.{module}")).items()
+        if name.isupper() and type(value) in (int, float)
+    }
+    return pd.DataFrame({"value": list(numbers.values())}, pd.Index(numbers, dtype=object))
 
 
 def _describe_types(tables: list[Table], answers: list[Answer]) -> pd.DataFrame:
