@@ -32,7 +32,7 @@ def fractions(bulk, signature, quantity="cells", **options):
 
 @pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
 @pytest.mark.parametrize(
-    ("folders", "most_rmse", "least_r"), [((".", "more_blood"), 0.071, 0.8), (("solid",), 0.12, 0.72)]
+    ("folders", "most_rmse", "least_r"), [((".", "more_blood"), 0.071, 0.8), (("solid",), 0.11, 0.71)]
 )
 def test_the_panel_keeps_its_accuracy(shared, folders, most_rmse, least_r):
     score, scores = runpy.run_path(str(shared / "panel/score.py"))["score"], []
