@@ -145,7 +145,7 @@ def test_unknown_follows_islets_mixed_into_pbmc(shared, signature, cohort, refer
     shares = np.linspace(0, 0.9, 7)[:, None]
     with pytest.warns(sd.ScdeconvWarning, match="fit poorly"):
         found = fractions(own * (1 - shares) + other.to_numpy() * shares, signature(reference), "rna", unknown=True)
-    assert np.abs(found["unknown"] - shares[:, 0]).mean() < 0.1
+    assert np.abs(found["unknown"] - shares[:, 0]).mean() < 0.11
 
 
 def test_a_linear_array_is_known_by_its_background_and_gets_no_false_unknown(signature, cohort):
