@@ -46,7 +46,7 @@ def write(
     groups
         Types to sum first, as in :func:`scdeconv.get.fractions`.
     level
-        Show the `"type"`s, or the finer `"state"`s inside them.
+        `"type"` shows the cell types, and `"state"` the finer states inside them.
     title
         The page's heading.
     key
