@@ -247,7 +247,7 @@ CASES = {
         partial(stats.ttest_rel, w.table[::2], w.table[1::2]),
     ),
     "tl.survival": lambda w: Case(
-        partial(sd.tl.survival, w.bulk, "days", "died"),
+        partial(sd.tl.survival, w.bulk, "days", "died", donor_key=None),
         "statsmodels' `PHReg` for each type",
         lambda: [PHReg(w.bulk.obs["days"], np.log2(w.table[[name]]), w.bulk.obs["died"]).fit() for name in w.table],
     ),
@@ -310,7 +310,7 @@ CASES = {
     "pl.covariate": _plot(sd.pl.covariate, lambda w: w.bulk, x="age"),
     "pl.heatmap": _plot(sd.pl.heatmap, lambda w: w.bulk),
     "pl.paired": _plot(sd.pl.paired, lambda w: w.bulk, groupby="group"),
-    "pl.survival": _plot(sd.pl.survival, lambda w: w.bulk, time_key="days", event_key="died"),
+    "pl.survival": _plot(sd.pl.survival, lambda w: w.bulk, time_key="days", event_key="died", donor_key=None),
     "pl.volcano": _plot(sd.pl.volcano, lambda w: sd.tl.compare_expression(w.cohort, "group")),
     "pl.spots": _plot(sd.pl.spots, lambda w: w.slide),
     "pl.cross_tissue": _plot(sd.pl.cross_tissue, _across_tissues),
