@@ -15,7 +15,7 @@ from scdeconv._tables.files import open_text
 
 RowTest: TypeAlias = Callable[[list[str]], bool]
 
-_BLOCK_CHARACTERS = 2**19
+_BLOCK_CHARACTERS = 2**21
 # Each separator's lead in a tie. Tabs never occur within cells, while spaces, bars and commas do.
 _SEPARATORS = {"\t": 2.0, ";": 0.1, ",": 0.0, "|": -1.5, " ": -1.1}
 _is_blank = re.compile(r'[\s,;|"]*').fullmatch
