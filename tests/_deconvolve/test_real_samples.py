@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 from functools import cache
 
 import anndata
@@ -108,6 +109,14 @@ def test_reads_per_million_are_reads_and_tpm_that_rise_with_length_are_not(share
     np.testing.assert_allclose(fractions(per_million, signature()), fractions(reads, signature()), atol=1e-6)
     blood = sd.tl.deconvolve(cohort("newman2019_wholeblood"), signature("blood_newman_neutrophils"), copy=True)
     assert blood.uns["fractions"]["unit"] == "normalised"
+
+
+@pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
+def test_a_brains_fpkm_are_not_reads(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCDECONV_CACHE", str(shutil.copytree(shared / "published/catalogue", tmp_path / "cache")))
+    bulk = sd.io.read_bulk(shared / "panel/solid/bulk/zhang2016_purified_brain.csv.gz")
+    sd.tl.deconvolve(bulk, "human/glioblastoma")
+    assert bulk.uns["fractions"]["unit"] == "normalised"
 
 
 def test_renaming_every_label_changes_nothing(shared, signature, cohort):
