@@ -167,10 +167,12 @@ def test_chunks_that_wait_in_a_queue_are_not_overwritten_by_later_reads(cells, t
 
 def test_ctrl_c_stops_the_threads_and_leaves_the_object_as_it_was(cells, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
-    n_threads = threading.active_count()
+    before = set(threading.enumerate())
     monkeypatch.setattr("scdeconv._reference.cells.fingerprint", lambda *_: signal.raise_signal(signal.SIGINT))
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
     with pytest.raises(KeyboardInterrupt):
         sd.tl.build_signature(cells, n_jobs=2)
     assert not cells.uns
-    assert threading.active_count() <= n_threads
+    for thread in set(threading.enumerate()) - before:  # the pool cannot wait for one that it was just starting
+        thread.join(30)
+        assert not thread.is_alive()
