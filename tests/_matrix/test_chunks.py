@@ -15,6 +15,7 @@ from scipy import sparse
 
 import scdeconv as sd
 from scdeconv._matrix import open_reference, select_matrix, storage
+from scdeconv._reference.fingerprints import fingerprint
 
 IN_MEMORY = {
     "dense": lambda x: x.toarray(),
@@ -168,7 +169,14 @@ def test_chunks_that_wait_in_a_queue_are_not_overwritten_by_later_reads(cells, t
 def test_ctrl_c_stops_the_threads_and_leaves_the_object_as_it_was(cells, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_VALUES", 5000)
     before = set(threading.enumerate())
-    monkeypatch.setattr("scdeconv._reference.cells.fingerprint", lambda *_: signal.raise_signal(signal.SIGINT))
+    unpressed = threading.Lock()
+
+    def press_once(chunk):  # a second press could land after the call, and stop pytest itself
+        if unpressed.acquire(blocking=False):
+            signal.raise_signal(signal.SIGINT)
+        return fingerprint(chunk)
+
+    monkeypatch.setattr("scdeconv._reference.cells.fingerprint", press_once)
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
     with pytest.raises(KeyboardInterrupt):
         sd.tl.build_signature(cells, n_jobs=2)
