@@ -112,11 +112,12 @@ def test_reads_per_million_are_reads_and_tpm_that_rise_with_length_are_not(share
 
 
 @pytest.mark.filterwarnings("ignore::scdeconv.ScdeconvWarning")
-def test_a_brains_fpkm_are_not_reads(shared, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("tissue", "reference"), [("Liver", "human/liver"), ("Whole Blood", "human/blood")])
+def test_mean_reads_of_a_tissue_with_short_genes_are_reads(shared, tmp_path, monkeypatch, tissue, reference):
     monkeypatch.setenv("SCDECONV_CACHE", str(shutil.copytree(shared / "published/catalogue", tmp_path / "cache")))
-    bulk = sd.io.read_bulk(shared / "panel/solid/bulk/zhang2016_purified_brain.csv.gz")
-    sd.tl.deconvolve(bulk, "human/glioblastoma")
-    assert bulk.uns["fractions"]["unit"] == "normalised"
+    bulk = sd.io.read_bulk(shared / "data/tissues/gtex_tissue_means.csv.gz")[[tissue]].copy()
+    sd.tl.deconvolve(bulk, reference)
+    assert bulk.uns["fractions"]["unit"] == "counts"
 
 
 def test_renaming_every_label_changes_nothing(shared, signature, cohort):

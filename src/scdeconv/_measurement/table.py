@@ -21,7 +21,6 @@ from scdeconv._measurement.thresholds import (
     OTHER_PLATFORM,
     PILOT_SAMPLES,
     READS_SLOPE,
-    SCALED_READS_LENGTH,
     SCALED_READS_SLOPE,
     SCATTER_BACKGROUNDS,
     SCATTER_FLOOR,
@@ -174,14 +173,14 @@ def is_array(linear: np.ndarray, *, unfiltered: bool = True) -> bool:
     return 2 * sum(votes) > len(votes)
 
 
-def sums_platform(counts: np.ndarray, lengths: np.ndarray, reads_length: float = TYPICAL_LENGTH) -> Platform:
+def sums_platform(counts: np.ndarray, lengths: np.ndarray) -> Platform:
     """Tell libraries of reads from sums of UMIs: reads come from longer genes, as a long transcript gives more."""
     known = np.isfinite(lengths)
     if known.sum() < WHOLE_TRANSCRIPTOME:
         return "unknown"
     weights = np.sqrt(counts[spread_rows(len(counts), PILOT_SAMPLES)][:, known])
     typical = np.exp(np.median(weights @ np.log(lengths[known]) / np.maximum(weights.sum(axis=1), 1e-300)))
-    return "counts" if typical > reads_length else "umi"
+    return "counts" if typical > TYPICAL_LENGTH else "umi"
 
 
 def _pilot(reader: BulkReader) -> np.ndarray:
@@ -207,8 +206,7 @@ def _judge_unit(
     lengths = gene_lengths(var.drop(columns="length", errors="ignore"), gene_map=gene_map)
     if not counted:  # reads per million keep their slope and their long genes. TPM can have either, but not both
         has_slope = slope > (-READS_SLOPE if of_reads else SCALED_READS_SLOPE)
-        are_reads = has_slope and sums_platform(np.nan_to_num(pilot), lengths, SCALED_READS_LENGTH) != "umi"
-        return "counts" if are_reads else "normalised", False
+        return "counts" if has_slope and sums_platform(np.nan_to_num(pilot), lengths) != "umi" else "normalised", False
     own_unit, other_unit, away = ("counts", "umi", -slope) if of_reads else ("umi", "counts", slope)
     if away > CLEAR_SLOPE or (away > READS_SLOPE and sums_platform(np.nan_to_num(pilot), lengths) != own_unit):
         return other_unit, False

@@ -51,8 +51,7 @@ CLEAR_SLOPE = 0.7
 #: The slope is taken over the strongest genes that most types express: at most and at least this many.
 SLOPE_GENES, LEAST_SLOPE_GENES = 2000, 30
 #: Bases, weighted by the root of expression: mostly under 2,400 in whole cells' UMIs, and over 2,600 in reads.
-#: Whole numbers are parted at the first. Other values must reach the second, as a brain's FPKM can lie between.
-TYPICAL_LENGTH, SCALED_READS_LENGTH = 2500, 2600
+TYPICAL_LENGTH = 2500
 #: The median count of a detected gene is 1 to 4 in a cell's UMIs, and above this in a deep cell of reads.
 MANY_READS = 10
 #: A typical cell has fewer UMIs than this, and a library more.
